@@ -1,6 +1,6 @@
-"""The user model for agents in other frameworks.
+"""Adapters that share the user model with agents of other frameworks.
 
-Each module needs its framework, and none imports another's.
+Each module needs its own framework installed, and imports no other.
 """
 
 from batonpass.adapters.common import UserMemory

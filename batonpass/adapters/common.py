@@ -1,4 +1,4 @@
-"""One user's memory within one agent's grants, as text for a prompt and as two tools."""
+"""What the adapters share: a user's memory as a prompt and tools, and a Task's own agent."""
 
 import asyncio
 import threading
@@ -23,7 +23,14 @@ T = TypeVar("T")
 
 
 class UserMemory:
-    """`memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read."""
+    """One user's memory within one agent's grants, as text for a prompt and as tools.
+
+    Use it with a framework that has no adapter: put `await briefing()` in the prompt, and offer
+    `tools` to the model.
+
+    `memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read, such as
+    `{"channel": "email"}`.
+    """
 
     def __init__(
         self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None
@@ -32,24 +39,32 @@ class UserMemory:
             raise InputError(
                 "An adapter needs an agent's grants. Pass it `await memory.as_agent(...)`."
             )
-        self.memory, self.user, self._grant = memory, user, memory.grant
+        self.memory = memory
+        self.user = user
         self.where = where
+        self._grant = memory.grant
 
     @cached_property
     def apart(self) -> "UserMemory":
-        """For use with `blocking`."""
+        """A copy that is safe to use on the background event loop of `blocking`."""
         return UserMemory(self.memory.for_another_loop(), self.user, where=self.where)
 
     async def briefing(self) -> str:
-        """The beliefs that the agent may read, as batonpass's own agents are given them."""
+        """The beliefs that the agent may read, as text for a prompt, or "" if there are none.
+
+        The wording is the same as batonpass's own agents get.
+        """
         profile = await self.memory.profiles.for_run(self.user, current_run())
         beliefs = await self.memory.beliefs(self.user, where=self.where)
         beliefs = await self.memory.profiles.with_few_remarks(profile, beliefs)
         text = render([belief_piece(belief, profile.schema) for belief in beliefs])
-        return text and f"{profile.mask(self._grant.reads).text(text)}\n{DATA_ONLY}"
+        if not text:
+            return ""
+        masked = profile.mask(self._grant.reads).text(text)
+        return f"{masked}\n{DATA_ONLY}"
 
     async def instructions(self) -> str:
-        """The briefing, and the keys that the agent may write."""
+        """The briefing, followed by the keys that the agent may write with `note_preference`."""
         schema = await self.memory.profiles.schema()
         keys = [
             f"{key} ({schema.spec(key).description})" for key in schema.matching(self._grant.writes)
@@ -66,12 +81,13 @@ class UserMemory:
         for good.
         """
         try:
-            spelt = typed(key, (await self.memory.profiles.schema()).spec(key), value, text=True)
+            schema = await self.memory.profiles.schema()
+            parsed = typed(key, schema.spec(key), value, text=True)
             # Never firm: another framework's conversation is not here to check the quote against.
             await self.memory.observe(
                 self.user,
                 key,
-                spelt,
+                parsed,
                 confidence=0.75,
                 quote=quote,
                 where=self.where if only_here else None,
@@ -83,16 +99,15 @@ class UserMemory:
 
     async def search_memory(self, query: str) -> str:
         """Search what is known of this user, their earlier work, and the team's documents."""
-        return encode(
-            [
-                {"id": hit.id, "text": hit.text}
-                for hit in await self.memory.search(self.user, query, limit=5)
-            ]
-        )
+        hits = await self.memory.search(self.user, query, limit=5)
+        return encode([{"id": hit.id, "text": hit.text} for hit in hits])
 
     @property
     def tools(self) -> list[Any]:
-        return [self.search_memory, *[self.note_preference] * bool(self._grant.writes)]
+        """The tools for a model: `search_memory`, and `note_preference` if the agent may write."""
+        if self._grant.writes:
+            return [self.search_memory, self.note_preference]
+        return [self.search_memory]
 
 
 @cache
@@ -103,15 +118,20 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def blocking(work: Coroutine[Any, Any, T]) -> T:
-    """For a framework that calls synchronously, perhaps from the thread of a running loop."""
+    """Runs a coroutine on a background event loop, and waits for its result.
+
+    This is for a framework that calls synchronously, perhaps from the thread of a running loop.
+    """
     return asyncio.run_coroutine_threadsafe(work, _background_loop()).result()
 
 
 class OwnAgent:
-    """A Task's side of one run of somebody's own agent.
+    """Connects one run of your own agent to the Task that it runs in. Make it inside the Task.
 
-    The tools named in `effects` go through the ledger. `targets` and `outside` are as for a `Tool`,
-    by tool.
+    `effects` names the tools that change something. Their calls go through the ledger, so a retry
+    of the Task does not repeat them. `targets` gives, for each tool, the arguments that say whom or
+    what a call acts on. `outside` names the tools whose results strangers write, which cannot vouch
+    for a target.
     """
 
     def __init__(
@@ -126,19 +146,18 @@ class OwnAgent:
             raise InputError(
                 "`effects`, `outside` and each tool's `targets` are lists of names, not one name."
             )
-        self.effects, self._outside, self._step = (
-            frozenset(effects),
-            frozenset(outside),
-            current_step(),
-        )
+        self.effects = frozenset(effects)
+        self._outside = frozenset(outside)
+        self._step = current_step()
         self._parameters: Mapping[str, Json] = {}
         self._step._running.note_agent()
 
     def briefing(self) -> str:
-        """The beliefs that the Task reads, and why it is being asked again, as text for a prompt."""
+        """Text for the prompt: the beliefs that the Task reads, and why it is being asked again."""
         return self._step._running.briefing()
 
     def used(self, input_tokens: int, output_tokens: int, cost: float | None) -> None:
+        """Reports one model request's usage to the run. `cost` is None if the price is unknown."""
         usage = Usage(
             requests=1,
             input_tokens=input_tokens,
@@ -149,13 +168,15 @@ class OwnAgent:
         self._step._running.report(None, usage)
 
     def _check_names(self, tools: Mapping[str, Json]) -> None:
-        """`tools` has the schema of each one's parameters.
+        """Fails the Task if `targets` or `outside` names a tool or an argument that does not exist.
 
-        A misspelt name would turn a guard off.
+        A misspelt name would turn a guard off. `tools` has the schema of each tool's parameters,
+        which is kept for the calls.
         """
         for name in sorted({*self._targets, *self._outside} - tools.keys()):
             raise _misnamed(
-                f"`targets` or `outside` names {name!r}, which is no tool here. {suggest(name, tools)}"
+                f"`targets` or `outside` names {name!r}, which is no tool here. "
+                f"{suggest(name, tools)}"
             )
         for name, paths in self._targets.items():
             for path in paths:
@@ -170,13 +191,12 @@ class OwnAgent:
         call: Callable[[], Awaitable[Any]],
         instructions: Sequence[str] = (),
     ) -> Any:
-        """For a call with an effect.
+        """Makes a tool call that has an effect. A repeat of it gets the stored result.
 
-        `instructions` are the agent's own, which may name its targets.
+        `call` runs the tool. `instructions` are the agent's own, which may vouch for a target.
         """
-        return await self._step._running.own_call(
-            self._call(tool, arguments, instructions, has_effect=True), call
-        )
+        described = self._describe(tool, arguments, instructions, has_effect=True)
+        return await self._step._running.own_call(described, call)
 
     async def _read(
         self,
@@ -185,12 +205,11 @@ class OwnAgent:
         call: Callable[[], Awaitable[Any]],
         instructions: Sequence[str],
     ) -> Any:
-        """For any other call, whose result may be the origin of a later target."""
-        return await self._step._running.own_call(
-            self._call(tool, arguments, instructions, has_effect=False), call
-        )
+        """Makes a tool call that has no effect. Its result may be the origin of a later target."""
+        described = self._describe(tool, arguments, instructions, has_effect=False)
+        return await self._step._running.own_call(described, call)
 
-    def _call(
+    def _describe(
         self, tool: str, arguments: Any, instructions: Sequence[str], *, has_effect: bool
     ) -> OwnCall:
         named = self._targets.get(tool, None if has_effect else ())

@@ -1,4 +1,4 @@
-"""`Crew(memory=crew_memory(memory, user, llm))`"""
+"""The adapter for CrewAI."""
 
 import asyncio
 import threading
@@ -22,9 +22,11 @@ _KEY_BYTES = 15_000  # A vector, as a tuple of floats.
 def crew_memory(
     memory: Memory, user: str, llm: Any, *, where: Mapping[str, str] | None = None
 ) -> Any:
-    """`llm` is what CrewAI sorts its memories with.
+    """One user's memory, for a crew: `Crew(memory=crew_memory(memory, user, llm))`.
 
-    Left alone, it and the embedder would both be OpenAI's.
+    `memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read, such as
+    `{"channel": "email"}`. `llm` is the model with which CrewAI sorts its memories. By default
+    CrewAI would use OpenAI's, both for that and for embedding.
     """
     storage = UserStorage(memory, user, where=where)
     # Consolidating would have CrewAI's model rewrite and delete what other agents have learned.
@@ -32,9 +34,9 @@ def crew_memory(
 
 
 class UserStorage:
-    """A `StorageBackend` with one scope.
+    """CrewAI's `StorageBackend` over one user's memory, with a single scope.
 
-    What a crew saves becomes searchable text, and never a belief.
+    What a crew saves becomes searchable text, and never a belief. Nothing can be deleted.
     """
 
     def __init__(
@@ -47,7 +49,10 @@ class UserStorage:
         self._lock = threading.Lock()  # CrewAI calls from several threads.
 
     def embed(self, texts: list[str]) -> list[list[float]]:
-        """A search is handed only the vector, so its text is kept for the keywords."""
+        """Embeds texts, and remembers which text each vector came from.
+
+        CrewAI hands `search` only the vector, and a search by keywords needs the text.
+        """
         vectors: list[list[float]] = blocking(self._known.memory.embedder.embed(texts)).tolist()
         with self._lock:
             for vector, text in zip(vectors, texts, strict=True):
@@ -69,6 +74,7 @@ class UserStorage:
         min_score: float = 0,
         **__: Any,
     ) -> list[tuple[Any, float]]:
+        """The user's beliefs as one record, followed by the search's hits, each with a score."""
         known = self._known
         with self._lock:
             query = self._queries.get(tuple(query_embedding), "")
@@ -78,7 +84,8 @@ class UserStorage:
             for hit in hits
             if hit.score >= min_score
         ]
-        return [*((record, 0.99) for record in self.list_records()), *found][:limit]
+        beliefs = [(record, 0.99) for record in self.list_records()]
+        return [*beliefs, *found][:limit]
 
     def list_records(self, *_: Any, **__: Any) -> list[Any]:
         """The beliefs, as one record that outranks every other."""

@@ -1,4 +1,4 @@
-"""For LangGraph: `GraphStep` inside a Task, and `graph.compile(store=UserStore(memory))` anywhere."""
+"""The adapters for LangGraph: `GraphStep` inside a Task, and `UserStore` anywhere."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
@@ -27,28 +27,42 @@ from batonpass.memory.api import Memory
 
 
 def namespace(user: str, kind: str = "beliefs") -> tuple[str, str]:
-    """LangGraph forbids dots in a label, and a user may be a mail address."""
+    """The `UserStore` namespace for a user's "beliefs" or "texts".
+
+    The user's id is escaped, since it may be a mail address and LangGraph forbids dots in a label.
+    """
     return quote(user, safe="").replace(".", "%2E"), kind
 
 
 class GraphStep(OwnAgent, BaseCallbackHandler):
-    """Pass it in `callbacks` to report usage, and its `wrap_tool_call` to `ToolNode` to guard the
-    tools.
+    """Connects one run of a LangGraph graph to the Task that it runs in. Make it inside the Task.
+
+    Put `briefing()` in the prompt. Pass the object in `callbacks` to report usage, and pass
+    `awrap_tool_call=step.wrap_tool_call` to `ToolNode` to guard the tools.
+
+    `effects` names the tools that change something. A call to one of them runs once, however often
+    the Task is tried. `targets` gives, for each tool, the arguments that say whom or what a call
+    acts on. `outside` names the tools whose results strangers write, which cannot vouch for a
+    target. With either of those two, each `ToolNode` needs a `GraphStep` of its own.
     """
 
     run_inline = True
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         for generation in chain.from_iterable(response.generations):
-            if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
+            message = getattr(generation, "message", None)
+            if usage := getattr(message, "usage_metadata", None):
                 self.used(usage["input_tokens"], usage["output_tokens"], None)
 
     async def wrap_tool_call(self, request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+        """Runs one tool call under the Task's guards, and only once if the tool is in `effects`."""
         if self._targets or self._outside:
             self._check_names(
                 {tool.name: {"properties": tool.args} for tool in request.runtime.tools}
             )
-        call, instructions, answers = request.tool_call, _instructions(request.state), []
+        call = request.tool_call
+        instructions = _instructions(request.state)
+        answers = []  # The guards see only an answer's content, and the graph needs all of it.
 
         async def content() -> Any:
             return (await execute(request)).content
@@ -65,26 +79,37 @@ class GraphStep(OwnAgent, BaseCallbackHandler):
 
 
 def _instructions(state: Any) -> list[str]:
-    messages = (
-        state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
-    )
+    if isinstance(state, dict):
+        messages = state.get("messages", [])
+    else:
+        messages = getattr(state, "messages", state)
     if not isinstance(messages, list):
         return []
     return [message.text for message in messages if isinstance(message, SystemMessage)]
 
 
 class UserStore(BaseStore):
-    """Its namespaces are `(user, "beliefs")` and `(user, "texts")`."""
+    """Users' memory as a LangGraph store: `graph.compile(store=UserStore(memory))`.
+
+    `memory` comes from `Memory.as_agent`. Each user has two namespaces.
+
+    `namespace(user, "beliefs")` has an item for each key. Put `{"value": ...}` to add an
+    observation, and delete the item to retract the key's values.
+
+    `namespace(user, "texts")` is for searching. Put `{"text": ...}` to add a text. Texts cannot be
+    deleted, or fetched by key.
+    """
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._apart = memory, UserMemory(memory, "").apart.memory
+        self._memory = memory
+        self._for_blocking = UserMemory(memory, "").apart.memory
 
     async def briefing(self, user: str, *, where: Mapping[str, str] | None = None) -> str:
         """A user's beliefs, as text for a prompt."""
         return await UserMemory(self._memory, user, where=where).briefing()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return [blocking(_apply(self._apart, op)) for op in ops]
+        return [blocking(_apply(self._for_blocking, op)) for op in ops]
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return [await _apply(self._memory, op) for op in ops]
@@ -92,60 +117,66 @@ class UserStore(BaseStore):
 
 async def _apply(memory: Memory, op: Op) -> Result:
     if isinstance(op, ListNamespacesOp):
-        return []  # It would list the users.
+        return []  # A list of namespaces would reveal who the users are.
     place = op.namespace_prefix if isinstance(op, SearchOp) else op.namespace
     if len(place) != 2 or place[1] not in ("beliefs", "texts"):
         raise InputError(
-            f'A namespace here is `namespace(user, "beliefs")` or `namespace(user, "texts")`, not {place}.'
+            'A namespace here is `namespace(user, "beliefs")` or `namespace(user, "texts")`, '
+            f"not {place}."
         )
     user = unquote(place[0])
+    kind = place[1]
     if isinstance(op, PutOp):
-        return await _put(memory, user, place[1], op)
-    if place[1] == "texts" and isinstance(op, GetOp):
-        raise RefusedError("Texts are found with `search`.")
-    found = await (
-        _beliefs(memory, user, place, (getattr(op, "filter", None) or {}).get("where"))
-        if place[1] == "beliefs" or isinstance(op, GetOp)
-        else _texts(memory, user, place, op)
-    )
+        await _put(memory, user, kind, op)
+        return None
     if isinstance(op, GetOp):
-        same: list[Item] = [item for item in found if item.key == op.key]
-        return next(iter(same), None)
-    matching = [
-        item
-        for item in found
-        if all(item.value.get(k) == v for k, v in (op.filter or {}).items() if k != "where")
-    ]
+        if kind == "texts":
+            raise RefusedError("Texts are found with `search`.")
+        beliefs = await _beliefs(memory, user, place, where=None)
+        return next((item for item in beliefs if item.key == op.key), None)
+    return await _search(memory, user, kind, op)
+
+
+async def _search(memory: Memory, user: str, kind: str, op: SearchOp) -> list[SearchItem]:
+    """In the filter, `where` is the context for beliefs. Any other field must equal the item's."""
+    wanted = dict(op.filter or {})
+    where = wanted.pop("where", None)
+    if kind == "beliefs":
+        found = await _beliefs(memory, user, op.namespace_prefix, where)
+    else:
+        found = await _texts(memory, user, op.namespace_prefix, op)
+
+    def matches(item: Item) -> bool:
+        return all(item.value.get(name) == value for name, value in wanted.items())
+
+    matching = [item for item in found if matches(item)]
     return matching[op.offset : op.offset + op.limit]
 
 
-async def _put(memory: Memory, user: str, kind: str, op: PutOp) -> Result:
+async def _put(memory: Memory, user: str, kind: str, op: PutOp) -> None:
     if kind == "beliefs" and op.value is None:
         await memory.retract(user, op.key)
-    elif op.value is None or ("value" if kind == "beliefs" else "text") not in op.value:
+        return
+    required = "value" if kind == "beliefs" else "text"
+    if op.value is None or required not in op.value:
         raise InputError(
-            'A belief is put as {"value": ...}, and a text as {"text": ...}. Texts cannot be deleted.'
+            'A belief is put as {"value": ...}, and a text as {"text": ...}. '
+            "Texts cannot be deleted."
         )
-    elif kind == "beliefs":
-        await memory.observe(
-            user,
-            op.key,
-            op.value["value"],
-            **{
-                n: op.value[n] for n in ("confidence", "quote", "where", "expires") if n in op.value
-            },
-        )
+    if kind == "beliefs":
+        names = ("confidence", "quote", "where", "expires")
+        options = {name: op.value[name] for name in names if name in op.value}
+        await memory.observe(user, op.key, op.value["value"], **options)
     else:
         await memory.remember(user, op.value["text"], id=op.key)
-    return None
 
 
 async def _beliefs(
     memory: Memory, user: str, place: tuple[str, ...], where: Any
 ) -> list[SearchItem]:
-    """One item a key.
+    """A user's beliefs, as one item for each key. `values` lists all of a key's values.
 
-    Under a key with several values, `values` has them all. An item could not mark a remark.
+    Remarks are left out, since an item could not show that it is only a remark.
     """
     items: dict[str, SearchItem] = {}
     for belief in await memory.beliefs(user, where=where):
@@ -157,19 +188,17 @@ async def _beliefs(
             "confidence": belief.confidence,
             "firm": belief.firm,
         }
-        items.setdefault(
-            belief.key, SearchItem(place, belief.key, value, belief.at, belief.at)
-        ).value["values"].append(belief.value)
+        if belief.key not in items:
+            items[belief.key] = SearchItem(place, belief.key, value, belief.at, belief.at)
+        items[belief.key].value["values"].append(belief.value)
     return list(items.values())
 
 
 async def _texts(
     memory: Memory, user: str, place: tuple[str, ...], op: SearchOp
 ) -> list[SearchItem]:
-    hits, now = (
-        await memory.search(user, op.query or "", limit=op.offset + op.limit),
-        datetime.now(UTC),
-    )
+    hits = await memory.search(user, op.query or "", limit=op.offset + op.limit)
+    now = datetime.now(UTC)
     return [
         SearchItem(place, hit.id, {"text": hit.text}, hit.at or now, hit.at or now, hit.score)
         for hit in hits

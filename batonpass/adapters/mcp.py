@@ -20,7 +20,11 @@ _ADDS = ToolAnnotations(
 
 
 def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
-    """With a `user`, the server is for them alone. Without, each call names one."""
+    """An MCP server whose tools read, search and, if the agent may write, add to users' memory.
+
+    `memory` comes from `Memory.as_agent`. With a `user`, the server is for that user alone. Without
+    one, each call names its user, and can name any.
+    """
     server = MCPServer(
         "batonpass", instructions="Call get_preferences before you write anything for a user."
     )
@@ -48,12 +52,12 @@ def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
 
         `quote` is their own words. `where` and `days` limit it.
         """
-        return await UserMemory(memory, user, where=where).note_preference(
-            key, value, quote, True, days
-        )
+        known = UserMemory(memory, user, where=where)
+        return await known.note_preference(key, value, quote, only_here=True, days=days)
 
     tools: dict[Any, ToolAnnotations] = {get_preferences: _READS, search_memory: _READS}
-    if len(UserMemory(memory, "").tools) > 1:
+    may_write = len(UserMemory(memory, "").tools) > 1
+    if may_write:
         tools[note_preference] = _ADDS
     for tool, hints in tools.items():
         server.add_tool(
@@ -63,7 +67,10 @@ def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
 
 
 def _served(tool: Any, only_user: str | None) -> Any:
-    """The SDK hides the words of any error but its own."""
+    """Wraps a tool to check its user, and to fill in and hide that argument if there is only one.
+
+    Our errors are raised as `ToolError`, since the SDK hides the message of any other kind.
+    """
     fixed = {"user": only_user} if only_user else {}
 
     async def served(**given: Any) -> Any:

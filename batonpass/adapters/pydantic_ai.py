@@ -1,6 +1,4 @@
-"""Capabilities for a Pydantic AI agent: `StepCapability` inside a Task, and `UserCapability`
-anywhere.
-"""
+"""The adapters for Pydantic AI: `StepCapability` inside a Task, and `UserCapability` anywhere."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +13,15 @@ from batonpass.memory.api import Memory
 
 
 class UserCapability(AbstractCapability[Any]):
+    """Gives a Pydantic AI agent one user's beliefs, and tools to search and add to their memory.
+
+    Use it as `Agent(model, capabilities=[UserCapability(memory, user)])`. Nothing is enforced, and
+    a preference that the agent notes is never firm.
+
+    `memory` comes from `Memory.as_agent`. `where` is the context in which beliefs are read, such as
+    `{"channel": "email"}`.
+    """
+
     def __init__(
         self, memory: Memory, user: str, *, where: Mapping[str, str] | None = None
     ) -> None:
@@ -28,9 +35,16 @@ class UserCapability(AbstractCapability[Any]):
 
 
 class StepCapability(AbstractCapability[Any]):
-    """Briefs the agent, reports its usage, and runs the tools named in `effects` once.
+    """Connects one run of a Pydantic AI agent to the Task that it runs in.
 
-    Make one for each run.
+    Make one inside the Task for each run: `Agent(model, capabilities=[StepCapability(...)])`. It
+    adds the beliefs that the Task reads to the agent's instructions, and reports the agent's tokens
+    and cost.
+
+    `effects` names the tools that change something. A call to one of them runs once, however often
+    the Task is tried. `targets` gives, for each tool, the arguments that say whom or what a call
+    acts on. `outside` names the tools whose results strangers write, which cannot vouch for a
+    target.
     """
 
     def __init__(
@@ -54,7 +68,7 @@ class StepCapability(AbstractCapability[Any]):
             self._own._check_names({tool.name: tool.parameters_json_schema for tool in offered})
             self._is_checked = True
         cost = None
-        with suppress(LookupError, AssertionError):  # It has no price for that model.
+        with suppress(LookupError, AssertionError):  # Pydantic AI has no price for the model.
             cost = float(response.cost().total_price)
         self._own.used(response.usage.input_tokens, response.usage.output_tokens, cost)
         return response
@@ -67,11 +81,11 @@ class StepCapability(AbstractCapability[Any]):
 
 
 def _instructions(messages: Sequence[ModelMessage]) -> list[str]:
+    """Every system prompt so far, and the instructions of the latest request."""
     requests = [message for message in messages if isinstance(message, ModelRequest)]
-    prompts = [
-        part.content
-        for request in requests
-        for part in request.parts
-        if isinstance(part, SystemPromptPart)
-    ]
-    return [*prompts, *(request.instructions for request in requests[-1:] if request.instructions)]
+    found: list[str] = []
+    for request in requests:
+        found += [part.content for part in request.parts if isinstance(part, SystemPromptPart)]
+    if requests and requests[-1].instructions:
+        found.append(requests[-1].instructions)
+    return found
