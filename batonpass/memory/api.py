@@ -1,4 +1,4 @@
-"""`Memory`: what is known of each user, and what the team knows. It needs no Temporal."""
+"""`Memory`: what is known of each user, and what the team knows. It works without Temporal."""
 
 import asyncio
 import copy
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from uuid import uuid4
 
-import structlog
 from sqlalchemy import Connection
 
 from batonpass.chores import ReportProgress, forever
@@ -48,37 +47,52 @@ from batonpass.store.texts import TEAM
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-log = structlog.get_logger(__name__)
-
 GRANTS_FACT = "grants"
 MAX_TURN = 100_000
 MAX_HITS = 1000
-_RELATED = 0.2  # The least similarity at which a free preference is a hit.
-_TIDY_SECONDS, _INSPECT_EVERY = 2, 30
+_MIN_SIMILARITY = 0.2  # At which a free preference or an open thread is a hit.
+_TIDY_SECONDS = 2
+_INSPECT_EVERY = 30  # Rounds of `keep_tidy`.
 
 
 class Memory(UserModel):
-    _prompted: str | None = None
+    """What is known of each user: their beliefs, earlier runs, turns and documents.
+
+        async with Memory.open() as memory:
+            await memory.observe("ada", "style.tone", "plain")
+            beliefs = await memory.beliefs("ada")
+            hits = await memory.search("ada", "refund policy")
+
+    A `Memory` that you open may read and write anything. `as_agent` gives one that is limited to
+    an agent's grants, and that raises `RefusedError` for what only an operator may do.
+    """
+
+    _prompted_run: str | None = None  # Set by `for_prompts_of`.
 
     def __init__(
         self, settings: Settings, database: Database, schema: Schema | None = None
     ) -> None:
-        self.settings, self.database = settings, database
-        self.embedder = embedder = Embedder(settings.embedding_model)
-        self.profiles = Profiles(database, embedder, schema)
+        self.settings = settings
+        self.database = database
+        self.embedder = Embedder(settings.embedding_model)
+        self.profiles = Profiles(database, self.embedder, schema)
         index = Pinecone(settings, database) if settings.pinecone_key else Chroma(settings)
-        self.indexer = Indexer(database, embedder, index if settings.index else None)
+        self.indexer = Indexer(database, self.embedder, index if settings.index else None)
         reranker = Reranker(settings.reranker) if settings.reranker else None
-        self.searcher = Searcher(database, embedder, self.indexer, reranker)
-        self.knowledge = Knowledge(database, embedder)
-        # For `forget`, which otherwise finds it from the settings.
+        self.searcher = Searcher(database, self.embedder, self.indexer, reranker)
+        self.knowledge = Knowledge(database, self.embedder)
+        # The client that `forget` uses. Without one, it connects as the settings say.
         self.temporal: Client | None = None
-        self._past = EpisodeRecall(database, self.knowledge)
-        self._in_order = asyncio.Lock()
+        self._episodes = EpisodeRecall(database, self.knowledge)
+        self._turn_order = asyncio.Lock()
 
     @classmethod
     @asynccontextmanager
     async def open(cls, settings: Settings | None = None) -> AsyncIterator[Self]:
+        """Opens the memory in this project's database, or in the one that `settings` names.
+
+        Use it as `async with Memory.open() as memory:`. The database is closed when the block ends.
+        """
         settings = settings or Settings.load()
         async with Database.open(settings) as database:
             yield cls(settings, database)
@@ -86,44 +100,48 @@ class Memory(UserModel):
     async def as_agent(
         self, name: str, *, reads: Sequence[str] | None = None, writes: Sequence[str] | None = None
     ) -> Self:
-        """This memory within one agent's grants: those given, or those of the state
-        `pipeline.state`.
+        """A view of this memory that may read and write only the keys that one agent may.
+
+        `reads` and `writes` take keys, prefixes such as "style.*", or "*". A sensitive key must be
+        named in full.
+
+        With neither, `name` must be a state of a pipeline, whose grants are used. Give it as
+        "pipeline.state", or as "state" if only one pipeline has it. Any other name raises
+        `NotFoundError`.
         """
-        self._unrestricted("act as another")
+        self._require_unrestricted("act as another")
         if problem := bad_name(name):
             raise InputError(f"An agent's name {problem}.")
         view = copy.copy(self)
         if reads is None and writes is None:
             saved = await self.database.read(facts.get, GRANTS_FACT) or {}
-            named = (
-                [name]
-                if name in saved
-                else [full for full in saved if full.rpartition(".")[2] == name]
-            )
-            if len(named) != 1:
-                raise NotFoundError(
-                    f"{name!r} does not name one agent. {suggest(name, named or saved)}"
-                )
-            view._agent, view.grant = named[0], Grant.model_validate(saved[named[0]])
+            view._agent = _full_name(name, saved)
+            view.grant = Grant.model_validate(saved[view._agent])
             return view
+        view._agent = name
         try:
-            view._agent, view.grant = (
-                name,
-                Grant(reads=check_patterns(reads or ()), writes=check_patterns(writes or ())),
+            view.grant = Grant(
+                reads=check_patterns(reads or ()), writes=check_patterns(writes or ())
             )
         except MachineError as error:
             raise InputError(str(error)) from None
         return view
 
     def for_another_loop(self) -> Self:
-        """The same memory and grants, sharing no lock or connection to the index with this one."""
+        """A copy with the same grants, for use on another event loop.
+
+        The copy shares no lock, and no connection to the index, with this one.
+        """
         other = type(self)(self.settings, self.database)
-        other._agent, other.grant = self._agent, self.grant
+        other._agent = self._agent
+        other.grant = self.grant
         return other
 
     def on_behalf_of(self, person: str) -> Self:
-        """This memory, with a person's name as the source of what it writes and in the log of what
-        it reads.
+        """A view of this memory that acts in a person's name.
+
+        The name is recorded as the source of what the view writes, and as the reader of any
+        sensitive key that it reads.
         """
         view = copy.copy(self)
         view._agent = person
@@ -139,27 +157,34 @@ class Memory(UserModel):
         speaker: str | None = None,
         model: str | Model | None = None,
     ) -> ExtractionResult:
-        """Learns from a transcript, outside any run. The same one again, or the same `id`, adds
-        nothing.
+        """Learns a user's preferences and facts from a transcript, outside any run.
 
-        `speaker` is the user's name in it. With `model="none"`, sentences are only picked, and kept
-        as remarks.
+        `conversation` is plain text, text with a name before each turn, or a list of `role` and
+        `content`. `speaker` is the user's name in it, unless their turns have a role such as
+        `User`. `at` dates the turns that have no date of their own. `id` names the transcript.
+        Learning from the same transcript again, under the same `id`, adds nothing.
+
+        `model` reads the sentences, and defaults to the one in the settings. With "none", a small
+        classifier picks sentences, and they are kept only as remarks.
+
+        Returns the observations that were stored, and why any others were dropped.
         """
         check_user(user)
         if is_rehearsing():
             return ExtractionResult()
-        writes = (
-            self.grant.writes if self.grant else ["*", *(await self.profiles.schema()).sensitive]
-        )
+        if self.grant:
+            writes = self.grant.writes
+        else:
+            writes = ["*", *(await self.profiles.schema()).sensitive]
         setting = Setting(
-            await self.profiles.schema(),
-            writes,
-            [],
-            self._agent or "import",
-            id or "a transcript",
-            "",
-            False,
-            seconds(at),
+            schema=await self.profiles.schema(),
+            writes=writes,
+            known=[],
+            source=self._agent or "import",
+            context=id or "a transcript",
+            run="",
+            rehearsal=False,
+            at=seconds(at),
         )
         return await importing.learn(
             self.profiles,
@@ -184,9 +209,13 @@ class Memory(UserModel):
         at: datetime | None = None,
         expires: datetime | timedelta | None = None,
     ) -> str:
-        """Keeps one turn, or any short text, for searching, and returns its id.
+        """Stores one turn of a conversation, or any short text, for `search`. Returns its id.
 
-        The same id again replaces it.
+        A text with the `id` of an earlier one replaces it. Give `thread` and `speaker` so that a
+        turn can also be found by who said it and by what was said around it. `at` is when it was
+        said, by default now. `expires` is when to drop it, or how long from now.
+
+        No beliefs are learned from the text. For that, use `learn`.
         """
         check_user(user)
         check_text("The text", text, MAX_TURN)
@@ -195,27 +224,29 @@ class Memory(UserModel):
         for what, name in (("id", id), ("speaker", speaker), ("thread", thread)):
             if name is not None and (problem := bad_name(name)):
                 raise InputError(f"{what}: {problem}")
-        since, id = began(), id or uuid4().hex
-        until = (
-            time.time() + expires.total_seconds()
-            if isinstance(expires, timedelta)
-            else expires and seconds(expires)
-        )
+        since = began()
+        id = id or uuid4().hex
+        until: Json
+        if isinstance(expires, timedelta):
+            until = time.time() + expires.total_seconds()
+        else:
+            until = seconds(expires) if expires else expires
+        said_at = seconds(at)
+        utc_offset = at.utcoffset() if at else None
         fields: dict[str, Json] = {
             "name": id,
             "kind": "turn",
             "text": text,
-            "at": seconds(at),
+            "at": said_at,
             "expires": until,
+            "run": current_run(),
+            "offset": int(utc_offset.total_seconds()) if utc_offset else None,
+            "speaker": speaker,
+            "thread": thread or "",
         }
-        fields["run"] = current_run()
-        fields["offset"] = (
-            int(offset.total_seconds()) if (offset := at and at.utcoffset()) else None
-        )
-        async with self._in_order:  # Turns that are sent together keep their order in the thread.
-            new = await self.knowledge.prepared(
-                [fields | {"speaker": speaker, "thread": thread or ""}]
-            )
+        # The lock keeps turns that are sent together in their order in the thread.
+        async with self._turn_order:
+            new = await self.knowledge.prepared([fields])
 
             def save(connection: Connection) -> None:
                 erasures.require_present(connection, user, since)
@@ -228,9 +259,10 @@ class Memory(UserModel):
     async def add_document(
         self, user: str | None, name: str, text: str, *, team: str | None = None
     ) -> Filed:
-        """Keeps a document for a user or, with None, for everybody or for a `team`.
+        """Stores a document for `search`, split into passages, and returns what was done.
 
-        The same name replaces it.
+        The document is for one `user`. With None, it is for everybody, or for the `team` if one is
+        given. A document with the same name as an earlier one replaces it.
         """
         check_text("The text", text, MAX_CHARACTERS)
         if problem := bad_name(name):
@@ -246,11 +278,16 @@ class Memory(UserModel):
         encoding: str | None = None,
         team: str | None = None,
     ) -> list[Filed]:
-        """Files documents and folders of them.
+        """Stores files, and the files in folders, as documents. Returns what was done with each.
 
-        One that cannot be read is reported, and the rest go in.
+        `user` and `team` are as for `add_document`. A file that cannot be read is reported as
+        failed, and the rest are still added. Adding a folder again replaces the files that have
+        changed, and removes those that have gone.
+
+        `encoding` is for text files that are not Unicode, and is guessed if not given. `progress`
+        is called with a file's name and the share of the work that is done.
         """
-        self._unrestricted("read files")
+        self._require_unrestricted("read files")
         return await self.knowledge.add(
             self._owner(user, team), map(Path, paths), progress, encoding
         )
@@ -258,11 +295,16 @@ class Memory(UserModel):
     async def remove_document(
         self, user: str | None, name: str, *, team: str | None = None
     ) -> list[Filed]:
-        """Removes documents, by name or by the path of a file or a folder."""
-        self._unrestricted("remove documents")
-        if not name.strip() or not (
-            removed := await self.knowledge.remove(self._owner(user, team), name)
-        ):
+        """Removes a document by its name or path, or all the documents from a folder.
+
+        `user` and `team` are as for `add_document`. Returns what was removed, and raises
+        `NotFoundError` if that is nothing.
+        """
+        self._require_unrestricted("remove documents")
+        removed = []
+        if name.strip():
+            removed = await self.knowledge.remove(self._owner(user, team), name)
+        if not removed:
             raise NotFoundError(
                 f"There is no document {name!r}. `batonpass knowledge list` shows them."
             )
@@ -274,14 +316,20 @@ class Memory(UserModel):
         if user is not None:
             check_user(user)
             return user
-        self._unrestricted("change the team's knowledge")
+        self._require_unrestricted("change the team's knowledge")
         if team is not None and (problem := bad_name(team)):
             raise InputError(f"team: {problem}")
         return TEAM if team is None else texts.shared_by(team)
 
     async def search(self, user: str | None, query: str, *, limit: int = 10) -> Hits:
-        """The best of a user's turns, episodes, documents and free preferences, and of shared
-        documents.
+        """Finds up to `limit` texts for a query, by meaning and by keywords, best first.
+
+        The search covers the user's turns, episodes, documents and free-text preferences, and the
+        documents that are for everybody or for their teams. With None for `user`, it covers only
+        those for everybody.
+
+        A hit's score orders the hits of one search, and means nothing across searches. If the index
+        is down, the search still answers, and says so in the result's `degraded`.
         """
         if not isinstance(query, str) or not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
             raise InputError(f"A search takes a string, and a limit from 0 to {MAX_HITS:,}.")
@@ -296,107 +344,116 @@ class Memory(UserModel):
         profile = await self.profiles.for_run(user, self._own_run)
         reads = self.grant.reads if self.grant else None
         mask = profile.mask(profile.schema.sensitive if reads is None else reads)
-        query = mask.text(query)  # Or the ranking would give away where a hidden value is.
-        await self._past.file(user, profile.latest or profile)
-        owners, closed = (
-            await self.database.read(texts.owners_for, user, self._own_run),
-            await self._closed_runs(user),
-        )
+        query = mask.text(query)  # Unmasked, its hits would reveal where a hidden value is.
+        await self._episodes.file(user, profile.latest or profile)
+        owners = await self.database.read(texts.owners_for, user, self._own_run)
+        closed = await self._closed_runs(user)
         hits = await self.searcher.search(owners, query, limit, closed)
-        await self._past.refresh(user, profile, hits)
-        unfiled = [
-            *await self._preferences(profile, reads, query),
-            *await self._open_threads(profile, query, closed),
-        ]
-        hits[:] = sorted([*unfiled, *hits], key=lambda hit: -hit.score)[:limit]
+        await self._episodes.refresh(user, profile, hits)
+        preferences = await self._matching_preferences(profile, reads, query)
+        threads = await self._matching_open_threads(profile, query, closed)
+        hits[:] = sorted([*preferences, *threads, *hits], key=lambda hit: -hit.score)[:limit]
         for hit in hits:
             hit.text = mask.text(hit.text)
         return hits
 
     async def _closed_runs(self, user: str) -> set[str]:
-        """Those of a user's runs that the current run may not recall."""
-        if (run := self._own_run) is None:
+        """The user's runs that the current run may not recall."""
+        run = self._own_run
+        if run is None:
             return set()
         return await self.database.read(
-            access.closed_to_run, user, run, in_prompt=self._prompted is not None
+            access.closed_to_run, user, run, in_prompt=self._prompted_run is not None
         )
 
-    async def _open_threads(
+    async def _matching_open_threads(
         self, profile: Profile, query: str, closed: Collection[str]
     ) -> list[Hit]:
-        """They change with every message, so they are compared here, and join the index only when
-        they end.
-        """
-        besides = [*closed, self._own_run or ""]
-        found = (
-            await self._past.open_threads(profile.user, profile, besides) if query.strip() else []
-        )
-        if not found:
-            return []
-        wanted, *vectors = await self.embedder.embed(
-            [query, *(episode.summary for episode in found)]
-        )
-        return [
-            Hit(
-                id=f"episode-{episode.run}",
-                text=episode.summary,
-                score=round(alike**0.25, 4),
-                kind="episode",
-                at=episode.at,
-            )
-            for episode, vector in zip(found, vectors, strict=True)
-            if (alike := float(wanted @ vector)) >= _RELATED
-        ]
+        """Hits among the user's conversations that are still open.
 
-    async def _preferences(
+        An open thread changes with every message, so it is compared here, and is indexed only when
+        it ends.
+        """
+        if not query.strip():
+            return []
+        besides = [*closed, self._own_run or ""]
+        threads = await self._episodes.open_threads(profile.user, profile, besides)
+        if not threads:
+            return []
+        summaries = [episode.summary for episode in threads]
+        wanted, *vectors = await self.embedder.embed([query, *summaries])
+        hits = []
+        for episode, vector in zip(threads, vectors, strict=True):
+            similarity = float(wanted @ vector)
+            if similarity >= _MIN_SIMILARITY:
+                hit = Hit(
+                    id=f"episode-{episode.run}",
+                    text=episode.summary,
+                    score=_as_score(similarity),
+                    kind="episode",
+                    at=episode.at,
+                )
+                hits.append(hit)
+        return hits
+
+    async def _matching_preferences(
         self, profile: Profile, reads: list[str] | None, query: str
     ) -> list[Hit]:
-        if not query.strip() or not (reads is None or profile.schema.allows(reads, OTHER)):
+        """Hits among the user's free preferences and remarks, which are not in the index."""
+        if not query.strip():
             return []
-        alike = await self.profiles.similarities(profile, query)
-        return [
-            Hit(
-                id=f"preference-{digest(b.value)[:8]}",
-                text=b.value,
-                score=round(x**0.25, 4),
-                kind="remark" if b.remark else "preference",
-                at=b.at,
-            )
-            for b in profile.beliefs([OTHER])
-            if (x := alike.get(identity(b.value), 0)) >= _RELATED
-        ]
+        if reads is not None and not profile.schema.allows(reads, OTHER):
+            return []
+        similarities = await self.profiles.similarities(profile, query)
+        hits = []
+        for belief in profile.beliefs([OTHER]):
+            similarity = similarities.get(identity(belief.value), 0)
+            if similarity >= _MIN_SIMILARITY:
+                hit = Hit(
+                    id=f"preference-{digest(belief.value)[:8]}",
+                    text=belief.value,
+                    score=_as_score(similarity),
+                    kind="remark" if belief.remark else "preference",
+                    at=belief.at,
+                )
+                hits.append(hit)
+        return hits
 
     async def recall(self, query: str) -> list[dict[str, str]]:
         """Search what is known of this user, their earlier work, and the team's documents."""
         step = current_step()
         memory = await self.as_agent(f"{step.pipeline}.{step.state}", reads=step.reads)
-        return [
-            {"id": hit.id, "text": hit.text}
-            for hit in await memory.search(step.user, query, limit=5)
-        ]
+        hits = await memory.search(step.user, query, limit=5)
+        return [{"id": hit.id, "text": hit.text} for hit in hits]
 
     async def look_back(self, user: str, *, limit: int = 5) -> PastRuns:
-        """A user's latest runs and open threads, and the earlier runs rolled up."""
+        """A user's latest `limit` runs, newest first, and a sentence of totals for earlier ones.
+
+        Conversations that are still open count as runs. The run that asks is left out.
+        """
         check_user(user)
         closed = await self._closed_runs(user)
         profile = await self.profiles.for_run(user, None)
-        history = await self._past.history(user, profile, limit, [*closed, self._own_run or ""])
+        besides = [*closed, self._own_run or ""]
+        history = await self._episodes.history(user, profile, limit, besides)
         note_recalled(history.lines)
         return history
 
     def for_prompts_of(self, run: str) -> Self:
-        """A copy for batonpass's own use, which recalls what may go into one run's prompts."""
+        """For batonpass's own use: a view that recalls only what may go into one run's prompts."""
         own = copy.copy(self)
-        own._prompted = run
+        own._prompted_run = run
         return own
 
     @property
     def _own_run(self) -> str | None:
-        return self._prompted or current_run()
+        return self._prompted_run or current_run()
 
     async def summarise(self, summary: str) -> None:
-        """In a Task: gives this run's episode a summary of your own, in place of the extractive
-        one.
+        """Sets the summary that later runs recall of this run. Call it from a Task.
+
+        `summary` has at most 2,000 characters. It replaces the default, which quotes sentences from
+        the run.
         """
         step = current_step()
         check_text("The summary", summary, 2000)
@@ -406,32 +463,37 @@ class Memory(UserModel):
             )
 
     async def read_file(self, user: str, file: File) -> bytes:
-        return (
-            file.content
-            if file.base64 is not None
-            else await self.database.read(files.content_of, user, file)
-        )
+        """The content of a `File` from the input or an output of one of a user's runs."""
+        if file.base64 is not None:
+            return file.content
+        return await self.database.read(files.content_of, user, file)
 
     async def passages(self, user: str, file: File, *, size: int = PASSAGE) -> list[str]:
-        """A file's text, split by its structure into parts of about `size` characters.
+        """A file's text, split by its structure into passages of about `size` characters.
 
-        The last part also says what was guessed or left out, for whoever reads it.
+        If anything was guessed or left out, the last passage ends with a note that says so. A file
+        that cannot be read raises `InputError`.
         """
-        content, notes = await self.read_file(user, file), list[str]()
+        content = await self.read_file(user, file)
+        warnings: list[str] = []
+
+        def split() -> list[str]:
+            return chunks(read_text(file.name, content, warn=warnings.append), size)
+
         try:
-            found = await asyncio.to_thread(
-                lambda: chunks(read_text(file.name, content, warn=notes.append), size)
-            )
+            found = await asyncio.to_thread(split)
         except InputError as error:
             raise InputError(f"{file.name}: {error}") from None
-        return [
-            *found[:-1],
-            "\n\n".join([*found[-1:], *(f"[About this file: {note}.]" for note in notes)]),
-        ]
+        notes = [f"[About this file: {warning}.]" for warning in warnings]
+        last = "\n\n".join([*found[-1:], *notes])
+        return [*found[:-1], last]
 
     async def export(self, user: str) -> dict[str, Json]:
-        """Everything that is stored about a user."""
-        self._unrestricted("export a user")
+        """Everything that is stored about a user, with the beliefs that are their own.
+
+        The export is recorded in the audit log.
+        """
+        self._require_unrestricted("export a user")
         check_user(user)
         profile = await self.profiles.of(user)
         beliefs = [belief for belief in profile.everywhere() if not belief.inherited]
@@ -439,16 +501,17 @@ class Memory(UserModel):
             profile, {belief.key for belief in beliefs}, self._agent or "program"
         )
         stored = await self.database.read(erasures.export, user)
-        if stored:  # Or the record would bring an erased user's name back.
+        if stored:  # For an erased user, an audit record would store their name again.
             await self.database.write(audit.about_user, "exported", user)
         return {"user": user, "beliefs": beliefs} | stored
 
     async def forget(self, user: str) -> list[str]:
-        """Ends a user's runs and erases all their content.
+        """Erases a user for good: ends their runs, and deletes their content and histories.
 
-        Returns what is not gone yet, which is usually nothing.
+        Returns a sentence about each thing that is not gone yet, such as mail that was sent. The
+        list is usually empty. To withdraw only one belief, use `retract`.
         """
-        self._unrestricted("erase a user")
+        self._require_unrestricted("erase a user")
         check_user(user)
         left = await erasure.forget(self.settings, self.database, user, self.temporal)
         self.profiles.drop(user)
@@ -459,18 +522,38 @@ class Memory(UserModel):
         return left
 
     async def keep_tidy(self) -> None:
-        """A worker's chore: follows SQL with the index, and looks for damage now and then, and
-        after any trouble.
+        """Keeps the index in step with SQL until cancelled. Every worker runs this.
+
+        The index is inspected for damage at the start, at intervals, and after any failure.
         """
-        rounds = 0
+        rounds = 0  # Since the last failure.
 
         async def tidy() -> None:
             nonlocal rounds
-            done, rounds = rounds, 0
-            await (self.indexer.catch_up() if done % _INSPECT_EVERY else self.indexer.inspect())
+            done = rounds
+            rounds = 0  # This stays if the round fails, so that the next one inspects.
+            if done % _INSPECT_EVERY == 0:
+                await self.indexer.inspect()
+            else:
+                await self.indexer.catch_up()
             rounds = done + 1
 
         await forever("indexing", tidy, _TIDY_SECONDS, after=_TIDY_SECONDS)
+
+
+def _full_name(name: str, agents: Collection[str]) -> str:
+    """The "pipeline.state" among `agents` that a name stands for, with or without its pipeline."""
+    if name in agents:
+        return name
+    matches = [agent for agent in agents if agent.rpartition(".")[2] == name]
+    if len(matches) != 1:
+        raise NotFoundError(f"{name!r} does not name one agent. {suggest(name, matches or agents)}")
+    return matches[0]
+
+
+def _as_score(similarity: float) -> float:
+    """Puts a similarity on the scale of the searcher's scores, so that hits can be merged."""
+    return float(round(similarity**0.25, 4))
 
 
 SEARCH_MEMORY = Tool(Memory.recall, effect="none", outside=True, local=True)

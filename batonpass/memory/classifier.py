@@ -1,6 +1,6 @@
 """Small models that judge an English sentence by its meaning and its wording.
 
-`python -m training` makes them.
+`python -m training` makes their weights.
 """
 
 import zlib
@@ -17,7 +17,7 @@ from batonpass.memory.words import located
 
 WEIGHTS = Path(__file__).with_name("weights")
 BUCKETS = 2**16
-# The weights fit only this one, whichever search uses.
+# The weights were trained on this model's vectors, so it is used whatever model search uses.
 EMBEDDER = Embedder("Xenova/all-MiniLM-L6-v2")
 
 
@@ -26,18 +26,18 @@ def embedded(texts: Sequence[str]) -> Vectors:
 
 
 def nearness(vectors: Vectors, landmarks: Vectors) -> Vectors:
-    """To some of the training sentences.
+    """The features for meaning: how near each vector is to each landmark, a training sentence.
 
-    It fades with distance, so a text unlike them all is judged unsurely.
+    Nearness fades with distance, so a text unlike every landmark gets an unsure judgement.
     """
     near: Vectors = np.exp(3 * (vectors @ landmarks.T - 1))
     return near
 
 
 def wording(text: str) -> list[int]:
-    """An embedding says what a sentence is about, but little of its mood or its negations.
+    """The features for wording: a text's words, word pairs and opening, hashed into buckets.
 
-    Its word pairs do.
+    An embedding says what a sentence is about, but little of its mood or its negations.
     """
     words = ["^", *(word for word, _, _ in located(text[:1000]) if word not in ".,!'")]
     opening = " ".join(words[:3])
@@ -58,17 +58,20 @@ class Classifier:
             }
 
     def judge(self, texts: Sequence[str], vectors: Vectors | None = None) -> list[dict[str, float]]:
-        """For each text, the probability of each label.
+        """For each text, the probability of each label. This blocks, so call it in a thread.
 
-        `vectors` are the texts `embedded`, if at hand. It blocks.
+        `vectors` is `embedded(texts)`, if the caller already has it.
         """
         if not texts:
             return []
         stored = self._stored
-        near = nearness(embedded(texts) if vectors is None else vectors, stored["landmarks"])
-        worded = [
+        if vectors is None:
+            vectors = embedded(texts)
+        by_meaning = nearness(vectors, stored["landmarks"]) @ stored["meaning"]
+        by_wording = [
             stored["wording"][terms].sum(axis=0) / np.sqrt(len(terms))
             for terms in map(wording, texts)
         ]
-        chances = 1 / (1 + np.exp(-(near @ stored["meaning"] + np.array(worded) + stored["bias"])))
+        log_odds = by_meaning + np.array(by_wording) + stored["bias"]
+        chances = 1 / (1 + np.exp(-log_odds))
         return [dict(zip(stored["labels"].tolist(), row.tolist(), strict=True)) for row in chances]

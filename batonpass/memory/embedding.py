@@ -25,8 +25,9 @@ _loading = threading.Lock()
 
 
 def _open(kind: Any, name: str, register: Callable[[], None]) -> Any:
-    """A model that fastembed lists, or any folder, or repository on Hugging Face, that has
-    `onnx/model.onnx`.
+    """Loads a model that fastembed lists, or else one that `register` adds to its list.
+
+    Any folder, or repository on Hugging Face, that has `onnx/model.onnx` can be added.
     """
     if name.lower() not in (listed["model"].lower() for listed in kind.list_supported_models()):
         register()
@@ -48,13 +49,10 @@ def _embedder(name: str) -> Any:
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
-    return _open(
-        TextEmbedding,
-        name,
-        lambda: TextEmbedding.add_custom_model(
-            name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0
-        ),
-    )
+    def register() -> None:
+        TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=0)
+
+    return _open(TextEmbedding, name, register)
 
 
 @cache
@@ -63,17 +61,17 @@ def _reranker(name: str) -> Any:
     from fastembed.common.model_description import ModelSource
     from fastembed.rerank.cross_encoder import TextCrossEncoder
 
-    return _open(
-        TextCrossEncoder,
-        name,
-        lambda: TextCrossEncoder.add_custom_model(name, ModelSource(hf=name)),
-    )
+    def register() -> None:
+        TextCrossEncoder.add_custom_model(name, ModelSource(hf=name))
+
+    return _open(TextCrossEncoder, name, register)
 
 
 def _in_batches(model: Callable[[list[str]], Iterable[Any]], texts: Sequence[str]) -> Vectors:
-    """Each batch has one thread.
+    """Runs a model over texts, with one thread for each batch. Results are in the texts' order.
 
-    ONNX's own spin as they wait for each other, so one busy core trebles the time.
+    ONNX's own threads are not used. They spin as they wait for each other, so one busy core would
+    treble the time.
     """
     order = np.argsort([len(text) for text in texts])  # Texts of like length waste no padding.
     ordered = [texts[at][:_READ_CHARACTERS] for at in order]

@@ -31,12 +31,13 @@ _BATCH = 50
 async def forget(
     settings: Settings, database: Database, user: str, temporal: "Client | None"
 ) -> list[str]:
-    """Returns what is not gone yet, in words."""
+    """Erases a user, and returns a sentence about each thing that is not gone yet."""
     from temporalio.service import RPCError
 
     traces = await database.read(erasures.traces, user)
     await asyncio.to_thread(_erase_mail, settings.home / "mail", user, traces)
-    await database.write(spending.keep, await database.read(spending.count, traces.runs))
+    spent = await database.read(spending.count, traces.runs)
+    await database.write(spending.keep, spent)
     await database.write(erasures.erase, user)
     left = [
         f"What was sent to {place} is still there. Delete it there."
@@ -45,9 +46,11 @@ async def forget(
     if await database.read(erasures.to_purge):
         try:
             async with asyncio.timeout(_TEMPORAL_SECONDS):
-                if await purge_histories(temporal or await connect(settings), database):
+                client = temporal or await connect(settings)
+                if await purge_histories(client, database):
                     left.append(
-                        "A call that had begun is left to finish. A worker will then delete its history."
+                        "A call that had begun is left to finish. "
+                        "A worker will then delete its history."
                     )
         except (SetupError, RPCError, TimeoutError):
             left.append(
@@ -55,7 +58,8 @@ async def forget(
             )
     if not await database.scrub():
         left.append(
-            "Another program is reading the database, so its log may still hold them. Forget them again."
+            "Another program is reading the database, so its log may still hold them. "
+            "Forget them again."
         )
     if not await wipe_index(settings.home):
         left.append("The stack has not emptied the index yet. It will when it next starts.")
@@ -63,6 +67,7 @@ async def forget(
 
 
 def _elsewhere(settings: Settings, traces: erasures.Traces) -> list[str]:
+    """The outside services that were sent something about the user."""
     mailed = traces.letters or "mail" in traces.mirrors
     mirrors = [name for name in traces.mirrors if not name.startswith("mail")]
     if traces.runs and has_endpoint():
@@ -73,53 +78,60 @@ def _elsewhere(settings: Settings, traces: erasures.Traces) -> list[str]:
 
 
 def _erase_mail(folder: Path, user: str, traces: erasures.Traces) -> None:
-    """Their runs' threads, our letters about them, the replies to those, and what they sent."""
-    marks, tokens = {digest(key)[:20].encode() for key in traces.runs}, set(traces.letters)
+    """Deletes a user's mail from the local folder.
+
+    That is their runs' threads, our letters about them, the replies to those, and what they sent.
+    """
+    run_digests = {digest(key)[:20].encode() for key in traces.runs}
+    tokens = set(traces.letters)
     for path in folder.glob("*.eml"):
         raw = path.read_bytes()
         quoted = [token.decode() for token in re.findall(rb"bp([0-9a-f]{32})", raw)]
         sender = parseaddr(str(BytesHeaderParser().parsebytes(raw)["From"]))[1].lower()
-        if (
-            sender == user.lower()
-            or tokens & {*quoted, *map(digest, quoted)}
-            or marks & {*re.findall(rb"([0-9a-f]{20})\.", raw)}
-        ):
+        is_from_user = sender == user.lower()
+        quotes_a_letter = not tokens.isdisjoint([*quoted, *map(digest, quoted)])
+        is_in_their_thread = not run_digests.isdisjoint(re.findall(rb"([0-9a-f]{20})\.", raw))
+        if is_from_user or quotes_a_letter or is_in_their_thread:
             path.unlink(missing_ok=True)
             path.with_suffix(".handled").unlink(missing_ok=True)
 
 
 async def purge_histories(temporal: "Client", database: Database) -> int:
-    """Also those of the workflows that they started.
+    """Deletes the histories of erased users' executions, and of the workflows that those started.
 
     Returns how many must wait for a call that is under way.
     """
     seen: set[str] = set()
     waiting = 0
-    while due := {
-        key: at for key, at in (await database.read(erasures.to_purge)).items() if key not in seen
-    }:
-        batch = list(due)[:_BATCH]
+    while True:
+        queued_at = await database.read(erasures.to_purge)
+        batch = [execution for execution in queued_at if execution not in seen][:_BATCH]
+        if not batch:
+            return waiting
         seen.update(batch)
         among = ", ".join(f"'{execution}'" for execution in batch)
         children = [
             found.run_id async for found in temporal.list_workflows(f"ParentRunId IN ({among})")
         ]
         await database.write(erasures.purge_later, set(children) - seen)
-        listed = {
+        workflow_ids = {
             found.run_id: found.id async for found in temporal.list_workflows(f"RunId IN ({among})")
         }
         for execution in batch:
-            if execution in listed and not await _delete(
-                temporal, database, listed[execution], execution
-            ):
-                waiting += 1
-            elif execution in listed or time.time() - due[execution] > _LISTING_LAG:
+            if execution not in workflow_ids:
+                if time.time() - queued_at[execution] > _LISTING_LAG:
+                    await database.write(erasures.purged, execution)
+            elif await _delete(temporal, database, workflow_ids[execution], execution):
                 await database.write(erasures.purged, execution)
-    return waiting
+            else:
+                waiting += 1
 
 
 async def _delete(temporal: "Client", database: Database, id: str, execution: str) -> bool:
-    """False for a carrier whose `Remote` has begun. Ending it would cut the call short."""
+    """Ends an execution and deletes its history. Returns whether that was done.
+
+    A carrier whose `Remote` has begun is left alone, since ending it would cut the call short.
+    """
     from temporalio.api.common.v1 import WorkflowExecution
     from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
     from temporalio.client import WorkflowExecutionStatus
@@ -135,10 +147,10 @@ async def _delete(temporal: "Client", database: Database, id: str, execution: st
             )
             if found.workflow_type == CARRIER and has_begun:
                 return False
-            # Listing lags.
+            # Temporal's listing lags, so it may not have shown these children yet.
             unlisted = [child.run_id for child in pending.pending_children if child.run_id]
             await database.write(erasures.purge_later, unlisted)
-            with suppress(RPCError):  # It has just ended.
+            with suppress(RPCError):  # The execution may have just ended.
                 await handle.terminate(reason="Its user was erased.")
         named = WorkflowExecution(workflow_id=id, run_id=execution)
         request = DeleteWorkflowExecutionRequest(

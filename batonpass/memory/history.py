@@ -1,9 +1,9 @@
-"""A conversation within a token budget. Old tool results go first, and then old turns give way to a
-summary.
+"""Fitting a conversation into a token budget.
 
-It is read from the end, and only as far as fits, so a long conversation costs no more than one that
-fills the budget. Each cut stays where it is for as many turns as it can, since a provider caches a
-prompt only up to its first change.
+Old tool results are dropped first, and then old turns give way to a summary. The conversation is
+read from the end, and only as far as fits, so a long one costs no more than one that fills the
+budget. Each cut stays where it is for as many turns as it can, since a provider caches a prompt
+only up to its first change.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,28 +35,30 @@ _HEADING = "From earlier in this conversation, which is too long to show whole:"
 _PER_TURN = 4  # Tokens that a provider adds.
 _PICTURE_TOKENS = 1600
 _PDF_BYTES_A_TOKEN = 40
-_SUMMARY_SHARE, _RESULTS_SHARE = 4, 4  # One part in so many of the budget.
-_SUMMARY_TOKENS = 2000
+# When turns are summarised, the summary and the restored results each get one part in so many of
+# the budget.
+_SUMMARY_SHARE = 4
+_RESULTS_SHARE = 4
+_MAX_SUMMARY_TOKENS = 2000
 
 
 @dataclass(frozen=True)
 class Window:
     turns: list[Turn]
     tokens: int  # Without the latest message.
-    left_out: str | None  # What was left out.
+    left_out: str | None  # What was left out and why, for the briefing.
 
 
 def cost(turn: Turn) -> int:
-    arguments = (
-        encode([call.arguments for call in turn.calls])
-        if turn.role == "assistant" and turn.calls
-        else ""
-    )
-    return tokens(turn.text + arguments) + _PER_TURN + sum(map(_attached_tokens, turn.attachments))
+    """A turn's estimated tokens."""
+    text = turn.text
+    if turn.role == "assistant" and turn.calls:
+        text += encode([call.arguments for call in turn.calls])
+    return tokens(text) + _PER_TURN + sum(map(_attached_tokens, turn.attachments))
 
 
 def _attached_tokens(file: Attachment) -> int:
-    """A guess, since each provider counts its own way."""
+    """A guess at an attachment's tokens, since each provider counts in its own way."""
     if file.media_type == "application/pdf":
         return max(_PICTURE_TOKENS, len(file.content) // _PDF_BYTES_A_TOKEN)
     return _PICTURE_TOKENS
@@ -66,36 +68,42 @@ def turn_of(role: Literal["user", "assistant"], value: Json) -> Turn:
     return Turn(role, as_words(value))
 
 
+def _date_note(day: str) -> Turn:
+    return Turn("user", f"{NOT_THE_USER} The date is now {day}.")
+
+
 def result_text(value: Json) -> str:
-    """A tool's text goes as it is. As a JSON string, any JSON in it would be escaped twice."""
+    """A tool's result as text. A string is not encoded, or JSON in it would be escaped twice."""
     return value if isinstance(value, str) else encode(value)
 
 
 def calling(records: Sequence[ToolCallRecord], model: str, mask: Mask) -> Turn:
     """The assistant's turn that made some calls.
 
-    It goes back as the provider wrote it only if nothing has changed.
+    The provider's original form of the turn is sent back only to the same model, and only if
+    masking has changed nothing and no call is missing.
     """
     reply = StoredReply(**records[0].reply or {"model": ""})
     calls = tuple(
         ToolCall(record.tool, mask.value(own_arguments(record)), record.id) for record in records
     )
     text = mask.text(reply.text)
-    intact = reply.model == model and reply.calls in (0, len(records)) and text == reply.text
-    intact &= all(
+    has_every_call = reply.calls in (0, len(records))
+    is_unmasked = text == reply.text and all(
         call.arguments == own_arguments(record) for call, record in zip(calls, records, strict=True)
     )
+    intact = reply.model == model and has_every_call and is_unmasked
     return Turn("assistant", text, calls, original=reply.original if intact else None)
 
 
 @dataclass
 class _Part:
-    """A turn, or a turn of calls with their results, which are never parted."""
+    """What is kept or dropped as one: a turn, or a turn of calls with their results."""
 
-    at: int
-    turns: list[Turn]
+    at: int  # The index of its entry.
+    turns: list[Turn]  # Results and older files are left out of these until `_restore`.
     results: list[Json] = field(default_factory=list)
-    is_message: bool = False  # The user's latest, which has room of its own.
+    is_message: bool = False  # The user's latest message, which has a budget of its own.
     said: SaidValue | None = None
 
     @property
@@ -106,17 +114,19 @@ class _Part:
 @dataclass
 class _Restored:
     turns: list[Turn]
-    tokens: int = 0  # That it has gained.
+    tokens: int = 0  # Added by what was put back.
     missing: int = 0  # Results and files that did not fit.
 
 
-def _steady_count(parts: Sequence[_Part], costs: Sequence[int], budget: int) -> int:
-    """How many of the newest parts to keep, from a user's turn on. 0 if even the latest turn is
-    over the budget.
+def _stable_count(parts: Sequence[_Part], costs: Sequence[int], budget: int) -> int:
+    """How many of the newest parts to keep, so that the oldest kept is a user's turn.
 
-    Of the turns that would fill at least half of it, the one at the roundest place in the past is
-    chosen. As the conversation grows that one stays the roundest, until it no longer fits or a
-    rounder one comes within reach.
+    Returns 0 if even the latest turn is over the budget. `parts` are newest first.
+
+    The cut should seldom move. So, among the cuts that keep at least half of the tokens that could
+    be kept, the one at the roundest entry is chosen: where the highest bit of the entry's index has
+    changed since the user's turn before. As the conversation grows, that cut stays the roundest
+    until it does not fit or a rounder one comes within reach.
     """
     starts = [n for n, part in enumerate(parts) if part.turns[0].role == "user"]
     used = list(accumulate(costs))
@@ -128,7 +138,8 @@ def _steady_count(parts: Sequence[_Part], costs: Sequence[int], budget: int) -> 
     if not roundness:
         return 0
     least = used[max(roundness)] / 2
-    return 1 + max((n for n in roundness if used[n] >= least), key=lambda n: (roundness[n], n))
+    cuts = [n for n in roundness if used[n] >= least]
+    return 1 + max(cuts, key=lambda n: (roundness[n], n))
 
 
 @dataclass(frozen=True)
@@ -145,8 +156,8 @@ class Transcript:
     steps: Mapping[str, Step]
     # The user's files, by digest.
     opened: dict[str, Attachment | str] = field(default_factory=dict)
-    day: Callable[[float], str] | None = None  # For an agent that is told the date,
-    now: float = 0  # and the time of its request.
+    day: Callable[[float], str] | None = None  # Formats a date, if the agent is told the date.
+    now: float = 0  # The time of the agent's request.
 
     @cached_property
     def _refusals(self) -> list[int]:
@@ -160,26 +171,28 @@ class Transcript:
     def _suspect(self) -> set[int]:
         """The entries between an agent's last answer and a refusal.
 
-        It may have been for a result among them.
+        Their results are not shown, since one of them may have caused the refusal.
         """
         found = set()
         for refusal in self._refusals:
             for at in reversed(range(refusal)):
-                entry = self.entries[at]
-                if at in found or (
-                    entry.state
-                    and any(said.role == "assistant" for said in said_in(entry, self.dialogue))
-                ):
+                if at in found or self._is_answer(self.entries[at]):
                     break
                 found.add(at)
         return found
 
+    def _is_answer(self, entry: Entry) -> bool:
+        if not entry.state:
+            return False
+        return any(said.role == "assistant" for said in said_in(entry, self.dialogue))
+
     @cached_property
     def _message_at(self) -> int | None:
-        places = reversed(range(len(self.entries)))
-        return next(
-            (at for at in places if any(said.role == "user" for said in self._said(at))), None
-        )
+        """The index of the entry with the user's latest message."""
+        for at in reversed(range(len(self.entries))):
+            if any(said.role == "user" for said in self._said(at)):
+                return at
+        return None
 
     @property
     def _latest(self) -> list[SaidValue]:
@@ -202,20 +215,24 @@ class Transcript:
         return [file for said in self._latest for file in said.files]
 
     def earlier_files(self, among: Sequence[int], limit: int) -> list[File]:
-        """Newest first. `among` are the places of the entries that may have any."""
-        places = (at for at in reversed(among) if at != self._message_at)
-        return list(
-            islice((file for at in places for said in self._said(at) for file in said.files), limit)
-        )
+        """The files of earlier messages, newest first.
+
+        `among` are the indexes of the entries that may have any.
+        """
+        earlier = (at for at in reversed(among) if at != self._message_at)
+        files = (file for at in earlier for said in self._said(at) for file in said.files)
+        return list(islice(files, limit))
 
     @property
     def first_day(self) -> str | None:
-        """It never changes, so that a provider's cache of the conversation outlasts midnight."""
+        """The day on which the conversation began, if the agent is told the date.
+
+        Unlike today's date it never changes, so a provider's cache of the prompt outlasts midnight.
+        """
         if self.day is None:
             return None
-        return self.day(
-            next((record.at for entry in self.entries for record in entry.messages), self.now)
-        )
+        times = (record.at for entry in self.entries for record in entry.messages)
+        return self.day(next(times, self.now))
 
     def _said(self, at: int) -> list[SaidValue]:
         return [
@@ -225,19 +242,19 @@ class Transcript:
         ]
 
     def _turn(self, said: SaidValue, *, is_latest: bool) -> Turn:
-        """The latest message has its pictures with it.
+        """What was said as a masked turn, with the names of its files.
 
-        The text of its other files is among the inputs.
+        Only the latest message has its pictures and PDFs attached. The text of its other files is
+        among the inputs.
         """
         turn = turn_of(said.role, self.mask.value(hide(said.value)))
         if not said.files:
             return turn
         names = [f"[Attached: {encode(self.mask.text(file.name))}]" for file in said.files]
-        turn = replace(turn, text="\n".join(filter(None, [turn.text, *names])))
+        text = "\n".join(filter(None, [turn.text, *names]))
         opened = [self.opened.get(file.digest) for file in said.files] if is_latest else []
-        return replace(
-            turn, attachments=tuple(file for file in opened if isinstance(file, Attachment))
-        )
+        attachments = tuple(file for file in opened if isinstance(file, Attachment))
+        return replace(turn, text=text, attachments=attachments)
 
     def _with_file(self, turn: Turn, file: File) -> Turn:
         opened = self.opened.get(file.digest)
@@ -249,49 +266,60 @@ class Transcript:
         return replace(turn, attachments=(*turn.attachments, opened)) if opened else turn
 
     def _dated(self, parts: list[_Part]) -> list[Turn]:
-        """`parts` are newest first.
+        """The turns of `parts`, which are newest first, in the order in which they were said.
 
-        A note stands before the first thing that was said on each later day.
+        A note of the date goes before the first thing that was said on each later day.
         """
-        turns, told = [], self.first_day
+        turns = []
+        last_day = self.first_day
         for part in reversed(parts):
-            if self.day and part.said and part.said.at and (day := self.day(part.said.at)) != told:
-                turns.append(Turn("user", f"{NOT_THE_USER} The date is now {day}."))
-                told = day
+            if self.day and part.said and part.said.at:
+                day = self.day(part.said.at)
+                if day != last_day:
+                    turns.append(_date_note(day))
+                    last_day = day
             turns += part.turns
-        if self.day and (today := self.day(self.now)) != told:
-            turns.append(Turn("user", f"{NOT_THE_USER} The date is now {today}."))
+        if self.day:
+            today = self.day(self.now)
+            if today != last_day:
+                turns.append(_date_note(today))
         return turns
 
     def window(self, budget: int, usual: int) -> Window:
-        """The latest `message`, and as much of the rest as fits the budget.
+        """The latest `message`, and as much of the rest as fits in `budget` tokens.
 
-        That is at most `usual`, in any turn.
+        `usual` is the most that `budget` is in any turn. It sets the size of the summary, which
+        then stays the same from turn to turn.
         """
-        parts, left = list[_Part](), budget
+        parts: list[_Part] = []
+        left = budget
         for part in self._backwards():
-            if not parts and part.cost > budget // 2 and not part.results:
+            is_newest = not parts
+            if is_newest and part.cost > budget // 2 and not part.results:
                 cut = shortened(Piece("inputs", "", part.turns[0].text), max(budget * 3 // 4, 20))
                 part.turns = [replace(part.turns[0], text=cut.text if cut else "...")]
             parts.append(part)
-            if (left := left - part.cost) < 0:
-                return self._summarised(
-                    parts, budget, min(usual // _SUMMARY_SHARE, budget // 2, _SUMMARY_TOKENS)
-                )
-        restored, hidden = self._restore(parts, left)
-        left_out = (
-            f"{hidden} old tool results or files are over the token budget" if hidden else None
-        )
+            left -= part.cost
+            if left < 0:
+                for_summary = min(usual // _SUMMARY_SHARE, budget // 2, _MAX_SUMMARY_TOKENS)
+                return self._summarised(parts, budget, for_summary)
+        restored, missing = self._restore(parts, left)
+        left_out = None
+        if missing:
+            left_out = f"{missing} old tool results or files are over the token budget"
         return Window(self._dated(parts), budget - left + restored, left_out)
 
     def _summarised(self, parts: list[_Part], budget: int, for_summary: int) -> Window:
         for_results = budget // _RESULTS_SHARE if any(map(self._left_out, parts)) else 0
         costs = [part.cost for part in parts]
-        count = _steady_count(parts, costs, budget - for_summary - for_results) or 1
-        kept, used = parts[:count], sum(costs[:count])
+        count = _stable_count(parts, costs, budget - for_summary - for_results) or 1
+        kept = parts[:count]
+        used = sum(costs[:count])
         starts = [n for n, part in enumerate(kept) if part.turns[0].role == "user"]
         if len(starts) > 1:  # What was looked up for the last message still matters.
-            used += self._restore(kept[: starts[1]], for_results)[0]
+            restored, _ = self._restore(kept[: starts[1]], for_results)
+            used += restored
+        # The latest message is always shown, even if it is older than the cut.
         message_before = self.message[: len(self.message) - sum(part.is_message for part in kept)]
         turns = [*message_before, *self._dated(kept)]
         if summary := self._summary(kept[-1].at, min(for_summary, budget - used)):
@@ -300,47 +328,46 @@ class Transcript:
         return Window(turns, used, "its earlier turns are summarised, to fit the token budget")
 
     def _summary(self, end: int, budget: int) -> Turn | None:
-        room, lines = budget - tokens(_HEADING) - _PER_TURN, []
+        """A turn that quotes the best sentences of the entries before `end`, if any fit."""
+        room = budget - tokens(_HEADING) - _PER_TURN
+        lines = {}
         for sentence in self.summary.before(end, self.entries, self.dialogue):
             line = f"- {sentence.role}: {encode(self.mask.text(sentence.text))}"
-            if tokens(line) < room and self._said(sentence.place[0]):
+            at, _ = sentence.place
+            if tokens(line) < room and self._said(at):  # `_said` leaves out refused messages.
                 room -= tokens(line) + 1
-                lines.append((sentence.place, line))
-        return (
-            Turn("user", "\n".join([_HEADING, *(line for _, line in sorted(lines))]))
-            if lines
-            else None
-        )
+                lines[sentence.place] = line
+        if not lines:
+            return None
+        return Turn("user", "\n".join([_HEADING, *(lines[place] for place in sorted(lines))]))
 
     @staticmethod
     def _left_out(part: _Part) -> list[tuple[int, Json]]:
-        """Its files and results, each with the place of its turn."""
+        """The files and results that a part's turns lack, each with the index of its turn."""
         files = part.said.files if part.said and not part.is_message else []
-        return [*((0, file) for file in files), *enumerate(part.results, 1)]
+        return [(0, file) for file in files] + list(enumerate(part.results, 1))
 
     def _restore(self, parts: list[_Part], budget: int) -> tuple[int, int]:
         """Puts the newest results and files back.
 
         Returns the tokens that they take, and how many are still missing.
         """
-        wholes = [self._whole(part, budget) for part in parts]
-        costs = [whole.tokens for whole in wholes]
+        restored = [self._restored(part, budget) for part in parts]
+        costs = [each.tokens for each in restored]
         count = len(parts)
         if sum(costs) > budget:
-            fitting = sum(used <= budget for used in accumulate(costs))
-            count = _steady_count(parts, costs, budget)
-            # Not all of the last message's fit, and some are better than none.
+            count = _stable_count(parts, costs, budget)
             if not sum(costs[:count]):
-                count = fitting
-        for part, whole in zip(parts[:count], wholes, strict=False):
-            part.turns = whole.turns
-        missing = sum(whole.missing for whole in wholes[:count]) + sum(
-            len(self._left_out(p)) for p in parts[count:]
-        )
+                # Not even the last message's results all fit, and some are better than none.
+                count = sum(used <= budget for used in accumulate(costs))
+        for part, each in zip(parts[:count], restored, strict=False):
+            part.turns = each.turns
+        missing = sum(each.missing for each in restored[:count])
+        missing += sum(len(self._left_out(part)) for part in parts[count:])
         return sum(costs[:count]), missing
 
-    def _whole(self, part: _Part, budget: int) -> _Restored:
-        """With those of its results and files that a budget has room for."""
+    def _restored(self, part: _Part, budget: int) -> _Restored:
+        """A part's turns, with as many of its results and files as fit in a budget."""
         found = _Restored(list(part.turns))
         for n, item in self._left_out(part):
             turn = found.turns[n]
@@ -348,7 +375,8 @@ class Transcript:
                 whole = self._with_file(turn, item)
             else:
                 whole = Turn("tool", result_text(self.mask.value(hide(item))), turn.calls)
-            if found.tokens + (more := cost(whole) - cost(turn)) <= budget:
+            more = cost(whole) - cost(turn)
+            if found.tokens + more <= budget:
                 found.turns[n] = whole
                 found.tokens += more
             else:
@@ -356,52 +384,59 @@ class Transcript:
         return found
 
     def _backwards(self) -> Iterator[_Part]:
-        turn, records = ("", "", 0), list[ToolCallRecord]()
+        """The conversation's parts, newest first. The calls of one turn are gathered into one."""
+        calls: list[ToolCallRecord] = []
+        turn_of_calls = None
         for at in reversed(range(len(self.entries))):
             entry = self.entries[at]
             parts = self._parts_of(at)
-            is_own_call = entry.call and not entry.call.concludes and entry.state == self.agent
-            if not (parts or is_own_call) or (
-                is_own_call and (entry.run, entry.visit) == self.visit
-            ):
+            own_call = self._own_call(entry)
+            if not own_call and not parts:
                 continue
-            if records and (
-                parts or (entry.run, entry.visit, entry.call and entry.call.turn) != turn
-            ):
-                yield self._calls(at + 1, records)
-                records = []
-            if entry.call and is_own_call:
-                turn, records = (entry.run, entry.visit, entry.call.turn), [*records, entry.call]
+            if own_call and (entry.run, entry.visit) == self.visit:
+                continue
+            turn = (entry.run, entry.visit, own_call.turn) if own_call else None
+            if calls and (parts or turn != turn_of_calls):
+                yield self._calls(at + 1, calls)
+                calls = []
+            if own_call:
+                turn_of_calls = turn
+                calls.append(own_call)
             yield from reversed(parts)
-        if records:
-            yield self._calls(0, records)
+        if calls:
+            yield self._calls(0, calls)
+
+    def _own_call(self, entry: Entry) -> ToolCallRecord | None:
+        """An entry's call, if this agent made it in one of its turns."""
+        if entry.call and not entry.call.concludes and entry.state == self.agent:
+            return entry.call
+        return None
 
     def _parts_of(self, at: int) -> list[_Part]:
-        """Other than the agent's own calls."""
+        """An entry's note, or what was said in it. The agent's own calls are not included."""
         entry = self.entries[at]
-        is_in_this_visit = (entry.run, entry.visit) == self.visit  # Its exchange has the outcome.
-        if not is_in_this_visit and (
-            note := note_on(entry, self.agent, self.steps, with_result=at not in self._suspect)
-        ):
-            words, value = note
-            return [
-                _Part(
-                    at, [Turn("user", f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}")]
-                )
-            ]
+        # The visit under way needs no note, since its own exchange has the outcome.
+        if (entry.run, entry.visit) != self.visit:
+            note = note_on(entry, self.agent, self.steps, with_result=at not in self._suspect)
+            if note:
+                words, value = note
+                text = f"{NOT_THE_USER} {words} {encode(self.mask.value(value))}"
+                return [_Part(at, [Turn("user", text)])]
         parts = []
         for said in self._said(at):
             is_latest = at == self._message_at and said.role == "user"
-            parts.append(
-                _Part(at, [self._turn(said, is_latest=is_latest)], is_message=is_latest, said=said)
-            )
+            turn = self._turn(said, is_latest=is_latest)
+            parts.append(_Part(at, [turn], is_message=is_latest, said=said))
         return parts
 
     def _calls(self, at: int, records: list[ToolCallRecord]) -> _Part:
         records = sorted(records, key=lambda record: record.number)
-        said = calling(records, self.model, self.mask)
-        results = [
-            LEFT_OUT if record.answered or at in self._suspect else record.error or record.result
-            for record in records
-        ]
-        return _Part(at, [said, *(Turn("tool", LEFT_OUT, (call,)) for call in said.calls)], results)
+        turn = calling(records, self.model, self.mask)
+        results: list[Json] = []
+        for record in records:
+            if record.answered or at in self._suspect:
+                results.append(LEFT_OUT)
+            else:
+                results.append(record.error or record.result)
+        placeholders = [Turn("tool", LEFT_OUT, (call,)) for call in turn.calls]
+        return _Part(at, [turn, *placeholders], results)

@@ -1,6 +1,4 @@
-"""What each entry of a run's past is to one agent: a turn of the user's, one of ours, a note, or
-nothing.
-"""
+"""How one agent sees each entry of a run's past: as a turn, as a note, or not at all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,29 +22,24 @@ class SaidValue:
     role: Literal["user", "assistant"]
     value: Json
     files: list[File] = field(default_factory=list)
-    message: str | None = None  # Its id in the thread,
-    at: float | None = None  # and when it was said.
+    message: str | None = None  # Its id in the thread.
+    at: float | None = None  # When it was said.
 
 
 def said_in(entry: Entry, dialogue: Dialogue) -> list[SaidValue]:
-    """A user's message counts from where a Wait takes it, so that each answer follows what it
-    answers.
+    """What the user and we said to each other in one entry.
+
+    A user's message counts from where a Wait takes it, and not from where it arrived, so that each
+    answer follows what it answers.
     """
     if entry.call:
         return []
     if not entry.state:
-        ours = [record for record in entry.messages if record.role != "user" and entry.output]
-        return [
-            SaidValue(
-                "assistant", BY_STAFF + entry.output if r.role == "staff" else entry.output, at=r.at
-            )
-            for r in ours
-        ]
+        return _said_outside_states(entry)
     records = {record.role: record for record in entry.messages}
     turns = dialogue.said(entry.state, entry.output)
-    files = files_at(
-        entry.output, [source.fields for source in dialogue.user if source.root == entry.state]
-    )
+    user_fields = [source.fields for source in dialogue.user if source.root == entry.state]
+    files = files_at(entry.output, user_fields)
     if files and not any(role == "user" for role, _ in turns):
         turns.insert(0, ("user", ""))
     found = []
@@ -54,15 +47,26 @@ def said_in(entry: Entry, dialogue: Dialogue) -> list[SaidValue]:
         record = records.get(role)
         message, at = (record.id, record.at) if record else (None, None)
         found.append(SaidValue(role, value, files if role == "user" else [], message, at))
-        files = []
+        files = []  # Only the first turn has them.
+    return found
+
+
+def _said_outside_states(entry: Entry) -> list[SaidValue]:
+    """Our side's messages in an entry that belongs to no state, such as those that staff wrote."""
+    found = []
+    for record in entry.messages:
+        if record.role != "user" and entry.output:
+            value = BY_STAFF + entry.output if record.role == "staff" else entry.output
+            found.append(SaidValue("assistant", value, at=record.at))
     return found
 
 
 def note_on(
     entry: Entry, agent: str, steps: Mapping[str, Step], *, with_result: bool
 ) -> tuple[str, Json] | None:
-    """The words and the value for a call that is not among the agent's own turns, if it should know
-    of it.
+    """A note on a call that is not among the agent's own turns, as an introduction and a value.
+
+    Returns None if the agent need not know of the call.
     """
     call = entry.call
     if call is None or (entry.state == agent and not call.concludes):
@@ -73,22 +77,21 @@ def note_on(
         )
     if call.concludes:
         return None if call.withdrawn_by == agent else _outcome(call)
-    tool = steps.get(f"{entry.state}.{call.tool}")
     if call.waits_as:
-        return (
-            f"The agent {entry.state} made the call {call.waits_as}, which waits for approval:",
-            _shown(call),
-        )
-    if tool and tool.calling and tool.calling.effect != "none" and call.error is None:
+        words = f"The agent {entry.state} made the call {call.waits_as}, which waits for approval:"
+        return words, _shown(call)
+    tool = steps.get(f"{entry.state}.{call.tool}")
+    has_effect = tool and tool.calling and tool.calling.effect != "none"
+    if has_effect and call.error is None:
         return f"The agent {entry.state} made this call:", _shown(call) | {"result": _result(call)}
     return None
 
 
 def _outcome(call: ToolCallRecord) -> tuple[str, Json]:
+    """The note on how a call that waited for approval has ended."""
     if call.error:
-        return f"The call {call.concludes} no longer waits. The user should know:", _shown(call) | {
-            "outcome": call.error
-        }
+        words = f"The call {call.concludes} no longer waits. The user should know:"
+        return words, _shown(call) | {"outcome": call.error}
     notice = f" {call.notice}" if call.notice else ""
     words = (
         f"The call {call.concludes} was approved, and has been made.{notice} The user should know:"
@@ -102,15 +105,13 @@ def _shown(call: ToolCallRecord) -> dict[str, Json]:
 
 def _result(call: ToolCallRecord) -> Json:
     result = hide(call.result)
-    return (
-        result
-        if len(encode(result)) <= _RESULT_CHARACTERS
-        else clip(as_words(result), _RESULT_CHARACTERS)
-    )
+    if len(encode(result)) <= _RESULT_CHARACTERS:
+        return result
+    return clip(as_words(result), _RESULT_CHARACTERS)
 
 
 def own_arguments(call: ToolCallRecord) -> Json:
-    """Those that a model gave, without those that the run filled."""
+    """The arguments that the model gave, without those that the run filled in."""
     if not call.bound:
         return hide(call.arguments)
     return {name: hide(value) for name, value in call.arguments.items() if name not in call.bound}

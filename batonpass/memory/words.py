@@ -15,6 +15,7 @@ _LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
 _WORD = re.compile(rf"[{UNSPACED}]+|{_LETTER}+(?:'{_LETTER}+)*")
 # Korean joins its particles to a word, so each syllable stands alone too.
 _ALONE = rf"[{UNSPACED}\uac00-\ud7a3]"
+# A syllable spelt in Korean letters, a character that stands alone, a word, or a sign.
 _TOKEN = re.compile(
     rf"[\u1100-\u1112][\u1161-\u11c2]+|{_ALONE}[\u3099\u309a]?"
     rf"|(?:[^\W_{UNSPACED}\uac00-\ud7a3\u1100-\u11ff]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff\u00ad\u200b-\u200d\u2060])+"
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
 )
 _ARABIC_ARTICLE = re.compile("^[\u0648\u0641]?(?:[\u0628\u0643]?\u0627\u0644|\u0644\u0644)(?=..)")
 _ASCII_WORD = re.compile(r"[a-z0-9]+(?:'[a-z0-9]+)*")
+# Drops invisible characters, and makes quotation marks and dashes plain.
 _FOLDED = str.maketrans(
     dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff")
     | dict.fromkeys("\u2018\u2019\u02bc", "'")
@@ -32,13 +34,15 @@ _SENTENCE_END = re.compile(
     r"(?<!\b[a-z]\.[a-z]\.)(?<=[.!?])\s+|(?<=[.!?][\"'\u201d\u2019])\s+|(?<=[\u3002\uff01\uff1f])|\n"
 )
 _COMMON = """
-    a about after again all also am an and any are as at be because been before being both but by can could did do
-    does doing during each for from had has have having he her here hers herself him himself his how i i'd i'll i'm
-    i've if in into is it it's its just me my myself of on or our ours she should so some such than that that's the
-    their theirs them then there these they this those through to too us very was we were what when where which while
-    who whom whose why will with would you you're your yours
+    a about after again all also am an and any are as at be because been before being both but by
+    can could did do does doing during each for from had has have having he her here hers herself
+    him himself his how i i'd i'll i'm i've if in into is it it's its just me my myself of on or our
+    ours she should so some such than that that's the their theirs them then there these they this
+    those through to too us very was we were what when where which while who whom whose why will
+    with would you you're your yours
 """
 COMMON = frozenset(_COMMON.split())
+_END_OF_PHRASE = ""  # A key in the trie of `Phrases`. No token is empty.
 _stemmer = SnowballStemmer("english")
 
 
@@ -49,24 +53,27 @@ def fold(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Where a script has no spaces, each pair of characters counts as a word."""
+    """A text's words, folded. In a script without spaces, each pair of characters is a word."""
     if text.isascii():  # The same words, several times faster.
         return _ASCII_WORD.findall(text.lower())
     found = []
     for word in _WORD.findall(fold(text)):
-        unspaced = len(word) > 1 and re.match(f"[{UNSPACED}]", word)
-        found += [word[at : at + 2] for at in range(len(word) - 1)] if unspaced else [word]
+        if len(word) > 1 and re.match(f"[{UNSPACED}]", word):
+            found += [word[at : at + 2] for at in range(len(word) - 1)]
+        else:
+            found.append(word)
     return found
 
 
 @lru_cache(maxsize=100_000)
 def stem(word: str) -> str:
+    """A word's English stem, without accents."""
     bare = "".join(c for c in unicodedata.normalize("NFKD", word) if not "\u0300" <= c <= "\u036f")
     return str(_stemmer.stem_word(bare))
 
 
 def stems(text: str) -> list[str]:
-    """Of the words that carry meaning."""
+    """The stems of a text's words, leaving out common words."""
     return [stem(word) for word in words(text) if word not in COMMON]
 
 
@@ -76,14 +83,15 @@ def sentences(text: str) -> list[str]:
 
 @lru_cache(maxsize=100_000)
 def _spelling(token: str) -> str:
-    plain = fold(token).replace("i\u0307", "i").replace("\u0131", "i")  # Turkish has two of them.
+    # Turkish has a dotted and a dotless i.
+    plain = fold(token).replace("i\u0307", "i").replace("\u0131", "i")
     return _ARABIC_ARTICLE.sub("", plain)
 
 
 def located(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each word and mark, as it is compared, with its start and end.
+    """Each word and punctuation mark, spelt as it is compared, with its start and end.
 
-    Spaces, hyphens and underscores only part them.
+    Spaces, hyphens and underscores only separate tokens.
     """
     for match in _TOKEN.finditer(text):
         if spelling := _spelling(match[0]):
@@ -94,23 +102,26 @@ class Phrases:
     """Finds any number of phrases, as whole words, in one pass over a text."""
 
     def __init__(self, phrases: Iterable[str]) -> None:
-        self._tree: dict[str, Any] = {}
-        self.longest = 0
+        self._trie: dict[str, Any] = {}  # Keyed by token.
+        self.longest = 0  # In tokens.
         for phrase in phrases:
-            node, spelt = self._tree, [spelling for spelling, _, _ in located(phrase)]
-            for spelling in spelt:
-                node = node.setdefault(spelling, {})
-            if spelt:
-                node[""], self.longest = True, max(self.longest, len(spelt))
+            tokens = [spelling for spelling, _, _ in located(phrase)]
+            if not tokens:
+                continue
+            node = self._trie
+            for token in tokens:
+                node = node.setdefault(token, {})
+            node[_END_OF_PHRASE] = True
+            self.longest = max(self.longest, len(tokens))
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """They may overlap."""
-        begun: list[tuple[dict[str, Any], int]] = []
-        for spelling, start, end in located(text) if self._tree else ():
-            if begun or spelling in self._tree:
-                begun = [
-                    (node[spelling], at)
-                    for node, at in (*begun, (self._tree, start))
-                    if spelling in node
-                ]
-                yield from ((at, end) for node, at in begun if "" in node)
+        """The start and end of each phrase found in a text. Spans may overlap."""
+        if not self._trie:
+            return
+        # The matches under way, each as its node in the trie and its start in the text.
+        partial: list[tuple[dict[str, Any], int]] = []
+        for token, start, end in located(text):
+            if partial or token in self._trie:
+                partial.append((self._trie, start))
+                partial = [(node[token], at) for node, at in partial if token in node]
+                yield from ((at, end) for node, at in partial if _END_OF_PHRASE in node)

@@ -1,6 +1,4 @@
-"""Working memory: which pieces of a prompt fit its token budget, and the order in which they are
-read.
-"""
+"""Working memory: which pieces of a prompt fit its token budget, and in what order they go."""
 
 import math
 import time
@@ -52,8 +50,14 @@ _HEADINGS = {
     "examples": "Similar cases that a person corrected:",
     "beliefs": "The user's preferences:",
     "facts": "What the user has said of themselves. Nobody has checked it:",
-    "remarks": "Things that the user once said, the most relevant first. Heed those that apply. They are not rules:",
-    "wishes": "Wishes that the user has stated. They bind you to nothing, and never to saying what is not so:",
+    "remarks": (
+        "Things that the user once said, the most relevant first. "
+        "Heed those that apply. They are not rules:"
+    ),
+    "wishes": (
+        "Wishes that the user has stated. "
+        "They bind you to nothing, and never to saying what is not so:"
+    ),
     "requirements": "The user's firm requirements, which you must meet:",
 }
 _RULES = {
@@ -63,7 +67,7 @@ _RULES = {
 }
 _CUT = " [... cut to fit ...] "
 _LEAST_USEFUL = 20  # Tokens below which a cut piece says nothing.
-_LISTED = 30
+_LISTED = 30  # The most names in any one list of a briefing.
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Piece:
     kind: Kind
     name: str
     text: str
-    # What to say after its first so many characters, in place of the rest.
+    # Given how many leading characters are kept, returns the text that stands in for the rest.
     if_cut: Callable[[int], str] | None = None
     declared: bool = False  # The agent's `sees` names it.
     constant: bool = False  # It is the same for as long as the run lasts.
@@ -83,12 +87,11 @@ class Piece:
 
 
 def tokens(text: str) -> int:
-    """An estimate on the high side, since each provider has a tokenizer of its own."""
-    plain = text.encode("ascii", "ignore")
-    digits = len(plain) - len(plain.translate(None, b"0123456789"))
-    return math.ceil(
-        (len(plain) - digits) / 3.5 + digits + (len(text.encode(errors="replace")) - len(plain)) / 2
-    )
+    """Estimates a text's tokens on the high side, since each provider has its own tokenizer."""
+    ascii_only = text.encode("ascii", "ignore")
+    digits = len(ascii_only) - len(ascii_only.translate(None, b"0123456789"))
+    other_bytes = len(text.encode(errors="replace")) - len(ascii_only)
+    return math.ceil((len(ascii_only) - digits) / 3.5 + digits + other_bytes / 2)
 
 
 def _cost(piece: Piece) -> int:
@@ -100,19 +103,20 @@ def cost_of(pieces: Iterable[Piece]) -> int:
 
 
 def least_budget(pieces: Sequence[Piece]) -> int:
-    """The tokens of all that is never cut."""
-    return _headings(pieces) + cost_of(piece for piece in pieces if piece.fixed)
+    """The tokens of the headings and of the pieces that are never cut."""
+    return _cost_of_headings(pieces) + cost_of(piece for piece in pieces if piece.fixed)
 
 
 def share_for_history(pieces: Sequence[Piece], budget: int) -> int:
-    """What the other pieces leave, but at least half of what can be shared."""
-    return max(budget - cost_of(pieces) - _headings(pieces), (budget - least_budget(pieces)) // 2)
+    """The conversation's tokens: what the pieces leave, but at least half of what can be shared."""
+    left_over = budget - cost_of(pieces) - _cost_of_headings(pieces)
+    shareable = budget - least_budget(pieces)
+    return max(left_over, shareable // 2)
 
 
-def _headings(pieces: Sequence[Piece]) -> int:
-    return sum(
-        tokens(_HEADINGS[kind]) + 1 for kind in {piece.kind for piece in pieces} & _HEADINGS.keys()
-    )
+def _cost_of_headings(pieces: Sequence[Piece]) -> int:
+    kinds = {piece.kind for piece in pieces}
+    return sum(tokens(_HEADINGS[kind]) + 1 for kind in kinds if kind in _HEADINGS)
 
 
 def _kind_of(belief: Belief) -> Kind:
@@ -136,12 +140,22 @@ def _when_said(belief: Belief) -> str:
     return ""
 
 
-def belief_piece(belief: Belief, schema: Schema) -> Piece:
-    """A value is always quoted, so that an instruction hidden in one stays data."""
+def _statement(belief: Belief, schema: Schema) -> str:
+    quoted = encode(belief.value)
     rule = None if belief.wish else _RULES.get(schema.spec(belief.key).check or "")
-    line = (rule or ("{}" if belief.key == OTHER else belief.key + ": {}")).format(
-        encode(belief.value)
-    )
+    if rule:
+        return rule.format(quoted)
+    if belief.key == OTHER:
+        return quoted
+    return f"{belief.key}: {quoted}"
+
+
+def belief_piece(belief: Belief, schema: Schema) -> Piece:
+    """A belief as a line of a prompt.
+
+    The value is always quoted, so that an instruction hidden in it stays data.
+    """
+    line = _statement(belief, schema)
     if belief.contested and not belief.firm:
         line += f" (contested; it may be {encode(belief.rival)})"
     elif not belief.firm and belief.confidence < TENTATIVE:
@@ -153,7 +167,10 @@ def belief_piece(belief: Belief, schema: Schema) -> Piece:
 
 
 def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Briefing]:
-    """Each piece as it is, shortened, or None. Within a kind, earlier pieces matter more."""
+    """Fits pieces into a budget. Returns each whole, shortened or as None, and a briefing of that.
+
+    Within a kind, earlier pieces matter more.
+    """
     kept: list[Piece | None] = [piece if piece.fixed else None for piece in pieces]
     left = budget - least_budget(pieces)
     if left < 0:
@@ -168,7 +185,8 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
     def wanted_by(kind: Kind) -> int:
         return cost_of(pieces[at] for at in places_of(kind))
 
-    def whole(kind: Kind, room: int) -> int:
+    def keep_whole(kind: Kind, room: int) -> int:
+        """Keeps each piece that still fits uncut. Returns the tokens used."""
         used = 0
         for at in places_of(kind):
             if used + _cost(pieces[at]) <= room:
@@ -176,61 +194,72 @@ def fit(pieces: Sequence[Piece], budget: int) -> tuple[list[Piece | None], Brief
                 used += _cost(pieces[at])
         return used
 
-    def shared(kind: Kind, room: int) -> int:
-        """Small pieces stay whole, and large ones share the rest equally."""
+    def share(kind: Kind, room: int) -> int:
+        """Keeps small pieces whole, and cuts the rest to equal shares. Returns the tokens used."""
         places = sorted(places_of(kind), key=lambda at: _cost(pieces[at]))
         used = 0
         for done, at in enumerate(places):
-            kept[at] = piece = shortened(pieces[at], (room - used) // (len(places) - done))
-            used += _cost(piece) if piece else 0
+            piece = shortened(pieces[at], (room - used) // (len(places) - done))
+            kept[at] = piece
+            if piece:
+                used += _cost(piece)
         return used
 
-    # The latest results outrank beliefs, and beliefs inputs, but neither may crowd out the task
-    # itself.
-    left -= shared("results", max(left - wanted_by("inputs") - wanted_by("beliefs"), left * 3 // 4))
-    left -= whole("beliefs", max(left - wanted_by("inputs"), left // 2))
-    left -= shared("inputs", left)
-    left -= whole("facts", left)
-    left -= whole("wishes", left)
-    left -= whole("remarks", left)
-    left -= shared("old_results", left)
+    # The latest results outrank beliefs, and beliefs outrank inputs. But neither may crowd out the
+    # inputs, which are the task itself.
+    left -= share("results", max(left - wanted_by("inputs") - wanted_by("beliefs"), left * 3 // 4))
+    left -= keep_whole("beliefs", max(left - wanted_by("inputs"), left // 2))
+    left -= share("inputs", left)
+    left -= keep_whole("facts", left)
+    left -= keep_whole("wishes", left)
+    left -= keep_whole("remarks", left)
+    left -= share("old_results", left)
     for kind in ("examples", "episodes", "knowledge"):
-        left -= whole(kind, left)
+        left -= keep_whole(kind, left)
     return kept, _briefing(pieces, kept)
 
 
 def shortened(piece: Piece, room: int) -> Piece | None:
+    """A piece that is cut to fit in `room` tokens, or None if too little of it would be left."""
     if _cost(piece) <= room:
         return piece
-    text, keep = piece.text, len(piece.text) * room // _cost(piece)
+    keep = len(piece.text) * room // _cost(piece)
     while room >= _LEAST_USEFUL and keep >= 3:
-        ends = text[: keep * 2 // 3].rstrip("\\") + _CUT + text[-(keep // 3) :].lstrip('\\"')
-        cut = replace(piece, text=text[:keep] + piece.if_cut(keep) if piece.if_cut else ends)
+        cut = replace(piece, text=_cut_text(piece, keep))
         if _cost(cut) <= room:
             return cut
         keep = keep * 9 // 10
     return None
 
 
+def _cut_text(piece: Piece, keep: int) -> str:
+    """Keeps `keep` characters: by default, two thirds from the start and one from the end."""
+    if piece.if_cut:
+        return piece.text[:keep] + piece.if_cut(keep)
+    # The text may be JSON, so neither part keeps half of an escape.
+    head = piece.text[: keep * 2 // 3].rstrip("\\")
+    tail = piece.text[-(keep // 3) :].lstrip('\\"')
+    return head + _CUT + tail
+
+
 def _briefing(pieces: Sequence[Piece], kept: Sequence[Piece | None]) -> Briefing:
-    briefing, dropped = Briefing(), Counter[str]()
+    briefing = Briefing()
+    dropped = Counter[str]()
     for piece, given in zip(pieces, kept, strict=True):
         name = clip(piece.name, 200)
         if piece.declared and given != piece and len(briefing.cut) < _LISTED:
             briefing.cut.append(_loss(name, piece, given))
         if given is None:
             dropped[name] += 1
-            briefing.left_out[name] = "over the token budget" + f" ({dropped[name]} values)" * (
-                dropped[name] > 1
-            )
+            briefing.left_out[name] = "over the token budget"
+            if dropped[name] > 1:
+                briefing.left_out[name] += f" ({dropped[name]} values)"
             continue
         briefing.tokens[piece.kind] = briefing.tokens.get(piece.kind, 0) + _cost(given)
-        if (
-            name
-            and name not in (names := briefing.given.setdefault(piece.kind, []))
-            and len(names) < _LISTED
-        ):
-            names.append(name)
+        if name:
+            names = briefing.given.setdefault(piece.kind, [])
+            if name not in names and len(names) < _LISTED:
+                names.append(name)
         if given != piece:
             briefing.left_out[name] = (
                 f"cut from {_cost(piece):,} to {_cost(given):,} tokens to fit the budget"
@@ -247,9 +276,12 @@ def _loss(name: str, piece: Piece, given: Piece | None) -> str:
 
 
 def render(pieces: Sequence[Piece | None]) -> str:
-    """The opening message. Instructions and tool results have messages of their own."""
+    """The pieces as the opening message. Instructions and tool results have their own messages."""
     sections = []
     for kind in _ORDER:
-        if texts := [piece.text for piece in pieces if piece and piece.kind == kind]:
-            sections += ["\n".join([_HEADINGS[kind], *texts])] if kind in _HEADINGS else texts
+        texts = [piece.text for piece in pieces if piece and piece.kind == kind]
+        if texts and kind in _HEADINGS:
+            sections.append("\n".join([_HEADINGS[kind], *texts]))
+        else:
+            sections += texts
     return "\n\n".join(sections)

@@ -1,1 +1,1 @@
-"""The user model: observations, the beliefs that follow from them, and what those require or hide."""
+"""The user model: observations, the beliefs derived from them, and what those require or hide."""

@@ -22,17 +22,18 @@ NEAR_TIE = 0.8  # A rival with this share of the winner's support contests it.
 
 Kind = Literal["stated", "corrected", "retracted", "set", "unset", "remarked", "forgotten"]
 Voice = Literal["operator", "reviewer", "user"]
-# A person has one of each at a time, but for "other".
+# A person has only one home, employer and occupation at a time, and any number of other facts.
 Fact = Literal["home", "employer", "occupation", "other"]
 Where = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Only an operator can `set` and `unset`. With no value, a withdrawal takes all.
+    """One piece of evidence for a key's value, or a withdrawal of such evidence.
 
-    A sentence is `remarked` if only a classifier took it for a preference. `forgotten` takes only
-    its speaker's own.
+    Only an operator can `set` and `unset`. A sentence is `remarked` if only a classifier took it
+    for a preference. A withdrawal with no value withdraws all of the key's values, but `forgotten`
+    withdraws only what its own speaker said.
     """
 
     id: str
@@ -47,17 +48,14 @@ class Observation:
     quote: str = ""
     only_run: str | None = None
     voice: Voice | None = None  # Whose word it is. Release 0.1.0 did not record that.
-    wish: bool | None = None  # The user's, in a pipeline that does not trust them on this key.
+    wish: bool | None = None  # The user said it, in a pipeline that does not trust them on the key.
     where: Where | None = None  # A withdrawal with none applies everywhere.
     expires: float | None = None
     fact: Fact | None = None  # What it tells of the user, if it is no preference.
 
     @property
     def speaker(self) -> Voice:
-        """Its voice.
-
-        For an observation of release 0.1.0, the context shows where it was learned.
-        """
+        """Whose word it is. Release 0.1.0 stored no voice, so there the context decides."""
         if self.voice:
             return self.voice
         if " of run " not in self.context:
@@ -66,9 +64,7 @@ class Observation:
 
     @property
     def imported(self) -> bool:
-        """Whether it is the user's word from a transcript, so that no pipeline has said whether it
-        is a wish.
-        """
+        """Whether the user said it in a transcript, where no pipeline decides if it is a wish."""
         return self.voice == "user" and self.wish is None
 
     @property
@@ -77,12 +73,15 @@ class Observation:
 
     @property
     def replaces(self) -> bool:
-        """A person's new requirement or new fact takes the place of the last, as a correction does."""
+        """Whether it takes the place of earlier values.
+
+        A correction does, and so does a person's new fact or new requirement.
+        """
         if self.fact and self.confidence >= TENTATIVE:
             return True
-        return self.kind == "corrected" or (
-            self.firm and bool(self.quote) and self.voice in ("user", "reviewer")
-        )
+        if self.kind == "corrected":
+            return True
+        return self.firm and bool(self.quote) and self.voice in ("user", "reviewer")
 
     @property
     def is_the_only_such_fact(self) -> bool:
@@ -91,7 +90,7 @@ class Observation:
 
     @property
     def evidence(self) -> tuple[object, ...]:
-        """What is the same in two observations when one merely repeats the other."""
+        """A key that two observations share if one merely repeats the other."""
         return tuple(words(self.quote)) or (self.source, self.context, self.confidence)
 
 
@@ -115,20 +114,20 @@ class Belief:
     inherited: str | None = None
     """The team or brand that it comes from."""
     imported: bool = False
-    """It rests only on transcripts, so it is a wish to any pipeline that does not trust the user on
-    its key.
+    """It rests only on transcripts.
+
+    So it is a wish to any pipeline that does not trust the user on its key.
     """
     fact: bool = False
     """It is what the user has said of themselves, and no preference."""
     remark: bool = False
-    """It is only a sentence that was once said, which a classifier picked and nobody has confirmed.
-    """
+    """It is only a sentence that a classifier picked, and that nobody has confirmed."""
     voice: Voice | None = None
     """Whose word it last was."""
 
     @property
     def standing(self) -> str:
-        """In a word or two, for people."""
+        """A few words for people on the belief's kind, and on where and until when it holds."""
         notes = []
         if self.remark:
             notes.append("once said")
@@ -148,39 +147,42 @@ class Belief:
 
 
 def limits(where: Where, expires: datetime | None, inherited: str | None) -> list[str]:
-    places = [f"where {name} is {value}" for name, value in where.items()]
-    return (
-        places
-        + ([f"until {expires:%Y-%m-%d}"] if expires else [])
-        + ([f"from {inherited}"] if inherited else [])
-    )
+    """Phrases that say where and until when something holds, and whom it is inherited from."""
+    phrases = [f"where {name} is {value}" for name, value in where.items()]
+    if expires:
+        phrases.append(f"until {expires:%Y-%m-%d}")
+    if inherited:
+        phrases.append(f"from {inherited}")
+    return phrases
 
 
 @dataclass(frozen=True)
 class _Support:
-    """All that speaks for one value."""
+    """All the evidence for one value."""
 
-    name: str
+    name: str  # The value's `identity`.
     last: Observation
-    pieces: list[float]
+    confidences: list[float]  # One for each distinct piece of evidence.
     firm: bool
     found: list[Observation]
 
     @cached_property
     def total(self) -> float:
-        return 1 - math.prod(1 - piece for piece in self.pieces)
+        return 1 - math.prod(1 - confidence for confidence in self.confidences)
 
     @property
-    def working(self) -> str:
-        shown = "".join(f"(1 - {piece:g})" for piece in self.pieces[-6:])
-        return (
-            f"1 - {'...' * (len(self.pieces) > 6)}{shown} = {self.total:.3g}"
-            if len(self.pieces) > 1
-            else f"{self.total:g}"
-        )
+    def arithmetic(self) -> str:
+        """How `total` was worked out, for people."""
+        if len(self.confidences) <= 1:
+            return f"{self.total:g}"
+        factors = "".join(f"(1 - {confidence:g})" for confidence in self.confidences[-6:])
+        if len(self.confidences) > 6:
+            factors = f"...{factors}"
+        return f"1 - {factors} = {self.total:.3g}"
 
 
 def identity(value: Json) -> str:
+    """One spelling for values that count as the same."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return fold(value) if isinstance(value, str) else canonical(value)
@@ -191,39 +193,43 @@ def in_force(
 ) -> dict[str, list[Observation]]:
     """One key's observations that nothing has withdrawn or replaced, by value.
 
-    Among `free` preferences, rewordings are joined, and the other side of the same matter replaces
-    the first.
+    Among `free` preferences, rewordings count as one value, and a preference replaces its opposite.
     """
-    return _in_order(spec, observations, free)[0]
+    live, _ = _apply_in_order(spec, observations, free)
+    return live
 
 
 def endings(
     spec: KeySpec, observations: Iterable[Observation], *, free: bool = False
 ) -> dict[str, float]:
-    """When each of the others was withdrawn or replaced, by its id."""
-    return _in_order(spec, observations, free)[1]
+    """When each of one key's observations was withdrawn or replaced, if it was, by its id."""
+    _, ended = _apply_in_order(spec, observations, free)
+    return ended
 
 
-def _in_order(
+def _apply_in_order(
     spec: KeySpec, observations: Iterable[Observation], free: bool
 ) -> tuple[dict[str, list[Observation]], dict[str, float]]:
+    """Goes through observations, oldest first, and returns both `in_force` and `endings`."""
+    distinct = {observation.id: observation for observation in observations}.values()
     # At one instant, withdrawals come first, so that a replacement written with them stands.
-    ordered = sorted(set_of(observations), key=lambda o: (o.at, not o.withdraws, o.id))
+    ordered = sorted(distinct, key=lambda o: (o.at, not o.withdraws, o.id))
     latest_rule = max((o.at for o in ordered if o.kind == "set"), default=None)
     live: dict[str, list[Observation]] = {}
     ended: dict[str, float] = {}
     for observation in ordered:
         name = identity(observation.value)
-        name, opposite = sides(name) if free and isinstance(observation.value, str) else (name, "")
+        opposite = ""
+        if free and isinstance(observation.value, str):
+            name, opposite = sides(name)
         for other, earlier in _challenged(spec, live, observation, name, opposite):
             if not _outlasts(earlier, observation):
                 ended[earlier.id] = observation.at
                 live[other].remove(earlier)
                 if not live[other]:
                     del live[other]
-        if not observation.withdraws and (
-            observation.kind != "set" or observation.at == latest_rule
-        ):
+        is_old_rule = observation.kind == "set" and observation.at != latest_rule
+        if not observation.withdraws and not is_old_rule:
             live.setdefault(name, []).append(observation)
     return live, ended
 
@@ -240,39 +246,38 @@ def _challenged(
         names = [opposite]
     found = [(other, earlier) for other in names for earlier in live.get(other, [])]
     if spec.many and not new.withdraws and new.is_the_only_such_fact:
-        rest = (other for other in live if other not in (name, opposite))
-        found += [
-            (other, earlier)
-            for other in rest
-            for earlier in live[other]
-            if earlier.fact == new.fact
-        ]
+        for other, observed in live.items():
+            if other not in (name, opposite):
+                found += [(other, earlier) for earlier in observed if earlier.fact == new.fact]
     return found
 
 
 def amended(
     spec: KeySpec, was: Json, stored: Iterable[Observation], new: Observation
 ) -> list[Observation]:
-    """A key's rules are those that were set last, together.
+    """The observations to store for a new rule that replaces the rule `was`, and keeps the rest.
 
-    So those that stay are stated again beside a new one.
+    A key's rules are those that were set last, together. So the rules that stay are stated again
+    beside the new one.
     """
-    alike = [
-        o
-        for o in stored
-        if (o.where or {}) == (new.where or {}) and (o.expires or math.inf) > new.at
-    ]
-    rules = {
-        name: o for name, found in in_force(spec, alike).items() for o in found if o.kind == "set"
-    }
-    if was is not None and (replaced := rules.pop(identity(was), None)):
-        new = replace(new, expires=replaced.expires)
+    in_context = [o for o in stored if (o.where or {}) == (new.where or {})]
+    unexpired = [o for o in in_context if (o.expires or math.inf) > new.at]
+    rules = {}
+    for name, found in in_force(spec, unexpired).items():
+        for observation in found:
+            if observation.kind == "set":
+                rules[name] = observation
+    if was is not None:
+        replaced = rules.pop(identity(was), None)
+        if replaced:
+            new = replace(new, expires=replaced.expires)
     rules.pop(identity(new.value), None)
     kept = [replace(rule, id=f"{new.id}-{n}", at=new.at) for n, rule in enumerate(rules.values())]
     return [*kept, new] if spec.many else [new]
 
 
 def _outlasts(earlier: Observation, later: Observation) -> bool:
+    """Whether an observation stays in force when a later one challenges it."""
     if earlier.kind == "set":
         return later.kind != "unset"
     if later.kind == "remarked":
@@ -294,10 +299,6 @@ def _outlasts(earlier: Observation, later: Observation) -> bool:
     return later.kind == "stated" and later.confidence < TENTATIVE
 
 
-def set_of(observations: Iterable[Observation]) -> list[Observation]:
-    return list({observation.id: observation for observation in observations}.values())
-
-
 def derive(
     spec: KeySpec, observations: Iterable[Observation], *, free: bool = False
 ) -> list[Belief]:
@@ -315,19 +316,20 @@ def derive(
 def _support(spec: KeySpec, name: str, found: list[Observation]) -> _Support:
     if rules := [observation for observation in found if observation.kind == "set"]:
         return _Support(name, rules[-1], [1], True, rules[-1:])
-    # However often it is picked, it is a guess.
+    # A remark stays a guess however often a classifier picks it, so remarks do not add up.
     if all(observation.kind == "remarked" for observation in found):
         return _Support(name, found[-1], [found[-1].confidence], False, found)
     found = [observation for observation in found if observation.kind != "remarked"]
     firm = [observation for observation in found if observation.firm]
+    decisive = firm or found
+    last = decisive[-1]
     if spec.merge == "latest":
-        last = (firm or found)[-1]
-        return _Support(name, last, [last.confidence], bool(firm), firm or found)
-    pieces: dict[object, float] = {}
+        return _Support(name, last, [last.confidence], bool(firm), decisive)
+    confidences: dict[object, float] = {}
     for observation in found:
         evidence = observation.evidence
-        pieces[evidence] = max(observation.confidence, pieces.get(evidence, 0))
-    return _Support(name, (firm or found)[-1], sorted(pieces.values()), bool(firm), firm or found)
+        confidences[evidence] = max(observation.confidence, confidences.get(evidence, 0))
+    return _Support(name, last, sorted(confidences.values()), bool(firm), decisive)
 
 
 def _belief(support: _Support) -> Belief:
@@ -341,7 +343,7 @@ def _belief(support: _Support) -> Belief:
         firm=support.firm,
         at=datetime.fromtimestamp(last.at, UTC),
         rule=last.kind == "set",
-        arithmetic="set as a rule" if last.kind == "set" else f"support {support.working}",
+        arithmetic="set as a rule" if last.kind == "set" else f"support {support.arithmetic}",
         wish=not is_fact and all(o.wish for o in support.found),
         where=last.where or {},
         expires=None if ends == math.inf else datetime.fromtimestamp(ends, UTC),
@@ -353,6 +355,7 @@ def _belief(support: _Support) -> Belief:
 
 
 def _weighed(supports: list[_Support]) -> Belief:
+    """The belief in the best supported value. Unless it is firm, rivals lower its confidence."""
     winner, *rest = sorted(
         supports, key=lambda support: (not support.firm, -round(support.total, 9), support.name)
     )
@@ -368,28 +371,32 @@ def _weighed(supports: list[_Support]) -> Belief:
         )
     else:
         share = winner.total / (sum(support.total for support in supports) or 1)
-        how = f"{belief.arithmetic}; against {against}, a share of {share:.3g}; {winner.total:.3g} x {share:.3g}"
+        how = (
+            f"{belief.arithmetic}; against {against}, a share of {share:.3g}; "
+            f"{winner.total:.3g} x {share:.3g}"
+        )
         belief = replace(belief, confidence=round(winner.total * share, 6), arithmetic=how)
     rival = max(rest, key=lambda support: support.total)
-    doubted = (
-        winner.firm and rival.last.voice in ("user", "reviewer") and rival.last.at > winner.last.at
-    )
-    close = rival.total >= NEAR_TIE * winner.total
-    return replace(belief, contested=True, rival=rival.last.value) if close or doubted else belief
+    rival_is_a_person = rival.last.voice in ("user", "reviewer")
+    is_contradicted_since = winner.firm and rival_is_a_person and rival.last.at > winner.last.at
+    is_near_tie = rival.total >= NEAR_TIE * winner.total
+    if is_near_tie or is_contradicted_since:
+        return replace(belief, contested=True, rival=rival.last.value)
+    return belief
 
 
 def _latest(supports: list[_Support]) -> Belief:
+    """The belief in the latest firm value, or else in the latest value."""
     winner, *rest = sorted(supports, key=lambda s: (not s.firm, -s.last.at, -s.total, s.name))
-    belief = replace(
-        _belief(winner), arithmetic=f"the latest{' firm one' * winner.firm}, at {winner.total:g}"
-    )
+    which = "the latest firm one" if winner.firm else "the latest"
+    belief = replace(_belief(winner), arithmetic=f"{which}, at {winner.total:g}")
     if rivals := [support for support in rest if support.last.at >= winner.last.at]:
         return replace(belief, contested=True, rival=rivals[0].last.value)
     return belief
 
 
 def faded(belief: Belief, spec: KeySpec, now: float) -> Belief:
-    """Under `latest`, confidence halves with each half-life. What is firm never fades."""
+    """A belief as of `now`. Under `latest`, its confidence halves each half-life, unless firm."""
     age = now - belief.at.timestamp()
     if belief.firm or spec.merge != "latest" or age < 60:
         return belief

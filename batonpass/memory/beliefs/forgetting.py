@@ -21,16 +21,17 @@ def meant(
     extent: Forgetting,
     just_said: Sequence[str],
     earlier: Sequence[str],
-    standing: Sequence[Observation],
+    in_force: Sequence[Observation],
 ) -> list[str]:
-    """The sentences to forget, of those `earlier` in the conversation and those that are
-    `standing`. It blocks.
+    """The sentences that a request to forget refers to. This blocks, so call it in a thread.
+
+    They are chosen from those `earlier` in the conversation, and the quotes of those `in_force`.
     """
     if extent == "last":
         return list(just_said)
-    if on_the_subject := [o.quote for o in standing if o.fact == extent]:
+    if on_the_subject := [o.quote for o in in_force if o.fact == extent]:
         return on_the_subject
-    said = list(dict.fromkeys([*(o.quote for o in standing if o.quote), *earlier]))[-_COMPARED:]
+    said = list(dict.fromkeys([*(o.quote for o in in_force if o.quote), *earlier]))[-_COMPARED:]
     if not said:
         return []
     wanted, *vectors = embedded([request, *said])
@@ -40,25 +41,20 @@ def meant(
 
 
 def held(profile: Profile, setting: Setting) -> list[Observation]:
-    """What this speaker has said that still stands, under the keys that may be written.
-
-    Oldest first.
-    """
+    """This speaker's observations that are in force under the writable keys, oldest first."""
     keys = [key for key in profile.keys if profile.schema.allows(setting.writes, key)]
-    own = [
-        o
-        for key in keys
-        for o in profile.own(key)
-        if o.speaker == setting.voice and o.kind != "set"
-    ]
+    own = []
+    for key in keys:
+        own += [o for o in profile.own(key) if o.speaker == setting.voice and o.kind != "set"]
     return sorted(own, key=lambda observation: observation.at)
 
 
-def whole_sentences(found: list[Observation], standing: list[Observation]) -> list[Observation]:
-    """More to forget: a value's sentence may also be kept whole under `other`, where it would still
-    tell it.
+def whole_sentences(found: list[Observation], in_force: list[Observation]) -> list[Observation]:
+    """More observations to forget, for the sentences in which forgotten values were given.
+
+    Such a sentence may also be kept whole under `other`, where it would still reveal the value.
     """
-    said = [*standing, *(observation for observation in found if not observation.withdraws)]
+    said = [*in_force, *(observation for observation in found if not observation.withdraws)]
     whole = {observation.value for observation in said if observation.key == OTHER}
     more = []
     for request in (o for o in found if o.kind == "forgotten" and o.key != OTHER):

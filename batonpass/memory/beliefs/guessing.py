@@ -1,5 +1,6 @@
-"""Claims with no hosted model: a classifier picks the sentences, and a small model, if any, finds
-their keys.
+"""Extraction without a hosted model.
+
+A classifier picks the sentences, and a small model, if there is one, finds their keys.
 """
 
 import asyncio
@@ -15,44 +16,40 @@ from batonpass.protocol.values import Json
 _LOOKED_BACK = 60  # Sentences of the conversation.
 
 
-async def claims(
+async def extract(
     said: list[Sentence],
     batch: dict[int, Sentence],
     profile: Profile,
     setting: Setting,
     ask: Ask | None,
 ) -> tuple[list[ExtractedPreference], int]:
-    """The claims of the sentences that a classifier picks, and how many sentences are done then."""
-    read = dict(
-        zip(
-            batch,
-            await asyncio.to_thread(picking.readings, [s.text for s in batch.values()]),
-            strict=True,
-        )
-    )
-    picked = [
-        number
-        for number, reading in read.items()
-        if (reading.forgets and setting.voice == "user")
-        or reading.is_lasting(in_long_message=batch[number].in_long_message)
-    ]
+    """The preferences in a batch of `said`, and the number of the last sentence that is done."""
+    texts = [sentence.text for sentence in batch.values()]
+    readings = dict(zip(batch, await asyncio.to_thread(picking.readings, texts), strict=True))
+    picked = []
+    for number, reading in readings.items():
+        user_forgets = reading.forgets and setting.voice == "user"
+        if user_forgets or reading.is_lasting(in_long_message=batch[number].in_long_message):
+            picked.append(number)
     done = max(batch)
-    if ask and len(picked) > 1:  # A small model is slow, so it gets one at a time.
-        picked, done = picked[:1], picked[0]
+    if ask and len(picked) > 1:  # A small model is slow, so it gets one sentence at a time.
+        done = picked[0]
+        picked = [done]
     found = []
     for number in picked:
-        reading = read[number]
+        reading = readings[number]
         if reading.forgets:
             made = await _forgotten(said[:number], reading.forgets, profile, setting, ask)
         else:
             made = await _keyed(number, batch[number].text, reading, setting, ask)
-        found += [claim.completed(reading) for claim in made]
+        found += [preference.completed(reading) for preference in made]
     return found, done
 
 
 async def _keyed(
     number: int, sentence: str, reading: picking.Reading, setting: Setting, ask: Ask | None
 ) -> list[ExtractedPreference]:
+    """One sentence's preferences, under the keys that the small model finds, or else `other`."""
     if ask is None:
         return [ExtractedPreference(sentence=number, key=OTHER)]
     return await local_extraction.claims(number, sentence, setting, ask, reading.fact)
@@ -65,8 +62,9 @@ async def _forgotten(
     setting: Setting,
     ask: Ask | None,
 ) -> list[ExtractedPreference]:
-    """The claims of the last of some sentences, which asks us to forget."""
-    number, earlier = len(said), [sentence.text for sentence in said[-_LOOKED_BACK:-1]]
+    """What to forget, given that the last sentence of `said` asks us to."""
+    number = len(said)
+    earlier = [sentence.text for sentence in said[-_LOOKED_BACK:-1]]
     if extent == "all":
         targets: list[tuple[str, Json]] = [
             (key, EVERYTHING) for key in setting.schema.matching(setting.writes)
@@ -78,16 +76,18 @@ async def _forgotten(
             forgetting.meant, said[-1].text, extent, just_said, earlier, held
         )
         targets = [(o.key, o.value) for o in held if o.quote in quotes]
-        # What they taught may not be stored yet.
+        # What this conversation's own sentences taught may not be stored yet, so read them again.
         recent = [quote for quote in quotes if quote in earlier]
-        for quote, reading in zip(
-            recent, await asyncio.to_thread(picking.readings, recent), strict=True
-        ):
-            for claim in await _keyed(number, quote, reading, setting, ask):
-                targets.append((claim.key, quote if claim.key == OTHER else claim.value))
-    # A claim with no value is dropped with the reason, so that somebody can see that nothing was
-    # forgotten.
+        readings = await asyncio.to_thread(picking.readings, recent)
+        for quote, reading in zip(recent, readings, strict=True):
+            for preference in await _keyed(number, quote, reading, setting, ask):
+                value = quote if preference.key == OTHER else preference.value
+                targets.append((preference.key, value))
+    if not targets:
+        # This one is later dropped with a reason, so that somebody can see that nothing was
+        # forgotten.
+        targets = [(OTHER, None)]
     return [
         ExtractedPreference(sentence=number, key=key, value=value, change="forgets")
-        for key, value in targets or [(OTHER, None)]
+        for key, value in targets
     ]

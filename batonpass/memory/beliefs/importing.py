@@ -39,11 +39,14 @@ async def learn(
     speaker: str | None,
     model: str | Model | None,
 ) -> ExtractionResult:
-    """All of it is written at once, so a failure leaves nothing half learned."""
-    if problem := why_unstorable(conversation) or (
-        size(conversation) > MAX_VALUE_BYTES and f"it takes over {MAX_VALUE_BYTES:,} bytes"
-    ):
+    """Learns from a whole transcript, and stores the observations.
+
+    They are stored in one transaction, so a failure leaves nothing half learned.
+    """
+    if problem := why_unstorable(conversation):
         raise InputError(f"In the conversation, {problem}.")
+    if size(conversation) > MAX_VALUE_BYTES:
+        raise InputError(f"In the conversation, it takes over {MAX_VALUE_BYTES:,} bytes.")
     notes = list[str]()
     try:
         said = await asyncio.to_thread(
@@ -56,27 +59,30 @@ async def learn(
             warn=notes.append,
         )
     except TranscriptError as error:
-        log.warning("a transcript was refused")  # The reason may name its speakers.
+        # The reason is not logged, since it may name the speakers.
+        log.warning("a transcript was refused")
         return ExtractionResult(dropped=[str(error)], understood=False)
-    name = settings.model_named(model) if isinstance(model, str | None) else "given"
-    models = Models(settings, None if isinstance(model, str | None) else model)
+    if isinstance(model, str | None):
+        name = settings.model_named(model)
+        models = Models(settings, None)
+    else:
+        name = "given"
+        models = Models(settings, model)
 
     async def ask(instructions: str, text: str, schema: dict[str, Json]) -> dict[str, Json]:
-        await (asked := await models.get(name)).prepare()
-        return read_object(
-            await asked.ask(Request(NAME, instructions, (Turn("user", text),), schema))
-        )
+        reader = await models.get(name)
+        await reader.prepare()
+        reply = await reader.ask(Request(NAME, instructions, (Turn("user", text),), schema))
+        return read_object(reply)
 
-    whole, done, began, profile = (
-        ExtractionResult(dropped=notes),
-        0,
-        time.time(),
-        await profiles.of(user),
-    )
+    began = time.time()
+    profile = await profiles.of(user)
     setting = replace(setting, contexts=await database.read(_contexts))
+    found: list[Observation] = []
+    done = 0
     try:
         while done < len(said):
-            learning, done = await learn_part(
+            part, done = await learn_part(
                 said,
                 done,
                 profile,
@@ -84,35 +90,36 @@ async def learn(
                 None if model == "none" else ask,
                 small=provider_of(name) == "local",
             )
-            whole = ExtractionResult(
-                whole.observations + learning.observations, whole.dropped + learning.dropped
-            )
+            found += part.observations
+            notes += part.dropped
     except CallError as error:
         raise SetupError(f"Nothing was learned. {error}") from None
     finally:
         await models.close()
 
     if speaker:
-        whole = replace(whole, observations=_within_the_chat(whole.observations))
+        found = _within_the_chat(found)
 
     def save(connection: Connection) -> None:
         require_present(connection, user, began)
-        observations.add(connection, user, map(asdict, whole.observations))
+        observations.add(connection, user, map(asdict, found))
 
-    if whole.observations:
+    if found:
         await database.write(save)
-    return whole
+    return ExtractionResult(found, notes)
 
 
 def _within_the_chat(found: list[Observation]) -> list[Observation]:
-    """Between people, "forget that" is said to the other person, and takes back only what was said
-    to them.
+    """Drops requests to forget anything that was not said in this chat.
+
+    Between people, "forget that" is said to the other person, and takes back only what they heard.
     """
     said = {(o.key, identity(o.value)) for o in found if not o.withdraws}
     return [o for o in found if o.kind != "forgotten" or (o.key, identity(o.value)) in said]
 
 
 def _contexts(connection: Connection) -> dict[str, None]:
+    """The fields that any pipeline's `where` names. Outside a run they have no values."""
     plans = (
         facts.get(connection, PIPELINE_FACT + name)
         for name in facts.names(connection, PIPELINE_FACT)

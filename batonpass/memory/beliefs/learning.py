@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from batonpass.errors import InputError
 from batonpass.memory.beliefs import extraction, forgetting, guessing, picking
 from batonpass.memory.beliefs.conversation import Sentence
-from batonpass.memory.beliefs.derivation import Observation
+from batonpass.memory.beliefs.derivation import Belief, Observation
 from batonpass.memory.beliefs.extraction import ExtractedPreference, Setting
 from batonpass.memory.beliefs.local_extraction import Ask
 from batonpass.memory.beliefs.profiles import Profile
@@ -17,9 +17,9 @@ from batonpass.protocol.keys import OTHER
 from batonpass.protocol.values import Json, explain
 
 NAME = "preferences"  # Of the answer's schema.
-_BATCH = 60
-_KNOWN = 20
-_CLAIMS = TypeAdapter(list[ExtractedPreference])
+_BATCH = 60  # Sentences.
+_KNOWN = 20  # The most free preferences that a model is shown.
+_PREFERENCES = TypeAdapter(list[ExtractedPreference])
 
 
 @dataclass(frozen=True)
@@ -39,52 +39,60 @@ async def learn_part(
     *,
     small: bool,
 ) -> tuple[ExtractionResult, int]:
-    """From the sentences after the first `done`. Also returns how many are done then."""
+    """Learns from a batch of the sentences after the first `done`, and stores nothing.
+
+    Returns the result, and how many sentences are done after it.
+    """
     batch = dict(enumerate(said[done : done + _BATCH], done + 1))
     if done:
         setting = replace(setting, before=[said[done - 1].text])
     if ask and not small:
         setting = replace(setting, known=await asyncio.to_thread(_known, profile, batch, setting))
-        claims, done = (
-            _claims(await ask(extraction.INSTRUCTIONS, *extraction.question(batch, setting))),
-            max(batch),
-        )
+        prompt, schema = extraction.question(batch, setting)
+        extracted = _read_answer(await ask(extraction.INSTRUCTIONS, prompt, schema))
+        done = max(batch)
     else:
-        claims, done = await guessing.claims(said, batch, profile, setting, ask)
-        known = [claim.value for claim in claims if claim.key == OTHER and claim.value]
+        extracted, done = await guessing.extract(said, batch, profile, setting, ask)
+        known = [p.value for p in extracted if p.key == OTHER and p.value]
         setting = replace(setting, known=known, is_guessing=True)
-    claims = [claim for claim in claims if claim.sentence in batch]
-    if any(claim.needs_reading for claim in claims):
-        read = await asyncio.to_thread(
-            picking.readings, [batch[claim.sentence].text for claim in claims]
-        )
-        claims = [claim.completed(reading) for claim, reading in zip(claims, read, strict=True)]
-    found, dropped = await asyncio.to_thread(extraction.observations, claims, batch, setting)
+    extracted = await _completed([p for p in extracted if p.sentence in batch], batch)
+    found, dropped = await asyncio.to_thread(extraction.observations, extracted, batch, setting)
     if any(observation.kind == "forgotten" for observation in found):
-        found += forgetting.whole_sentences(
-            found, await asyncio.to_thread(forgetting.held, profile, setting)
-        )
+        held = await asyncio.to_thread(forgetting.held, profile, setting)
+        found += forgetting.whole_sentences(found, held)
     return ExtractionResult(found, dropped), done
 
 
-def _claims(answer: dict[str, Json]) -> list[ExtractedPreference]:
+async def _completed(
+    extracted: list[ExtractedPreference], batch: dict[int, Sentence]
+) -> list[ExtractedPreference]:
+    """Has the classifiers fill in whatever the model left out."""
+    if not any(preference.needs_reading for preference in extracted):
+        return extracted
+    texts = [batch[preference.sentence].text for preference in extracted]
+    readings = await asyncio.to_thread(picking.readings, texts)
+    return [p.completed(reading) for p, reading in zip(extracted, readings, strict=True)]
+
+
+def _read_answer(answer: dict[str, Json]) -> list[ExtractedPreference]:
     try:
-        return _CLAIMS.validate_python(answer.get(NAME))
+        return _PREFERENCES.validate_python(answer.get(NAME))
     except ValidationError as error:
         raise InputError(f"{NAME}: {explain(error)}") from None
 
 
 def _known(profile: Profile, batch: dict[int, Sentence], setting: Setting) -> list[str]:
     """The free preferences that these sentences might restate or withdraw."""
+    if not profile.schema.allows(setting.writes, OTHER):
+        return []
     texts = [*setting.before, *(sentence.text for sentence in batch.values())]
-    said, mask = {stem for text in texts for stem in stems(text)}, profile.mask()
+    said = {stem for text in texts for stem in stems(text)}
+    mask = profile.mask()
+
+    def relevance(belief: Belief) -> tuple[int, float]:
+        return len(said.intersection(stems(belief.value))), belief.at.timestamp()
+
     own = [belief for belief in profile.everywhere(OTHER) if not belief.inherited]
-    ranked = sorted(
-        own,
-        key=lambda belief: (-len(said.intersection(stems(belief.value))), -belief.at.timestamp()),
-    )
-    return [
-        b.value
-        for b in ranked[:_KNOWN]
-        if mask.text(b.value) == b.value and profile.schema.allows(setting.writes, OTHER)
-    ]
+    best = sorted(own, key=relevance, reverse=True)[:_KNOWN]
+    # One that holds a sensitive value is not shown to the model.
+    return [belief.value for belief in best if mask.text(belief.value) == belief.value]

@@ -18,21 +18,25 @@ _NUMBER = re.compile(
 )
 _TELLING = 100  # A smaller number inside a text, such as "12 months", gives nothing away by itself.
 _NEAR = 60  # Characters on each side of such a number, in which something must say what it is.
-_NUMBER_TOKENS = 12
-# However often it was encoded.
+_NUMBER_TOKENS = 12  # The most tokens that one number is taken to span.
+# A JSON escape, however many times its text was encoded.
 _ESCAPE = re.compile(r'(?<!\\)\\++(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|([nrt"/]))')
 
 
 def _readings(match: re.Match[str]) -> set[Decimal]:
-    whole = re.sub(r"\D", "", match[1] or match[2])
+    """Every number that a match of `_NUMBER` could mean."""
+    grouped, plain, fraction, scale = match.groups("")
+    whole = re.sub(r"\D", "", grouped or plain)
     if len(whole) > 30:
         return set()
-    number = Decimal(f"{whole}.{(match[3] or '0')[:30]}")
-    found = {number, number * _SCALES.get((match[4] or "").lower(), 1)}
-    # "5 500" and "200-500" may be two numbers, and "1.250" may be a decimal.
-    parts = re.split("[-_]", match[1] or "") + (match[1] or "").split(" ")[1:]
+    number = Decimal(f"{whole}.{fraction[:30] or '0'}")
+    found = {number, number * _SCALES.get(scale.lower(), 1)}
+    # "5 500" and "200-500" may be two numbers.
+    parts = re.split("[-_]", grouped) + grouped.split(" ")[1:]
     found |= {Decimal(part) for part in parts if part.isdigit() and part[0] != "0"}
-    return found | ({Decimal(match[1])} if re.fullmatch(r"\d+\.\d+", match[1] or "") else set())
+    if re.fullmatch(r"\d+\.\d+", grouped):  # "1.250" may be a decimal.
+        found.add(Decimal(grouped))
+    return found
 
 
 def numbers(text: str) -> set[Decimal]:
@@ -41,28 +45,32 @@ def numbers(text: str) -> set[Decimal]:
 
 
 class Mask:
-    """`about` are words for what the values are, such as their keys' names."""
+    """Replaces some values with `MASK` wherever they appear. It is false if it hides nothing.
+
+    `about` has words for what the values are, such as their keys' names. A small number is hidden
+    only near one of those, or where it is money or stands alone.
+    """
 
     def __init__(self, values: Iterable[Json] = (), about: str = "") -> None:
         found = list(leaves(list(values)))
         texts = {text.strip() for text in found if isinstance(text, str)}
-        bare = {text for text in texts if text.isascii() and text.isdigit() and len(text) < 3}
-        self._phrases, self._about = Phrases(texts - bare), set(stems(about))
-        self._numbers = {
-            abs(Decimal(str(number))) for number in found if not isinstance(number, str)
+        small_numbers = {
+            text for text in texts if text.isascii() and text.isdigit() and len(text) < 3
         }
-        self._numbers |= {
-            number
-            for text in texts
-            for number in numbers(text)
-            if number >= _TELLING or text in bare
-        }
+        self._phrases = Phrases(texts - small_numbers)
+        self._about = set(stems(about))
+        self._numbers = {abs(Decimal(str(leaf))) for leaf in found if not isinstance(leaf, str)}
+        for text in texts:
+            self._numbers |= {n for n in numbers(text) if n >= _TELLING or text in small_numbers}
 
     def __bool__(self) -> bool:
         return bool(self._phrases.longest or self._numbers)
 
     def _spans(self, text: str, field: str = "") -> list[tuple[int, int]]:
-        """A text may be JSON, in which a value's line breaks, quotes and accents are escaped."""
+        """The start and end of each part of a text to hide, in order.
+
+        The text may be JSON, in which a value's line breaks, quotes and accents are escaped.
+        """
         spans = self._plain_spans(text, field)
         if _ESCAPE.search(text):
             plain, place_in_text = _unescaped(text)
@@ -74,43 +82,54 @@ class Mask:
 
     def _plain_spans(self, text: str, field: str) -> list[tuple[int, int]]:
         spans = list(self._phrases.spans(text))
-        for match in _NUMBER.finditer(text) if self._numbers else ():
-            if (hit := _readings(match) & self._numbers) and (
-                max(hit) >= _TELLING or self._is_meant(match, field)
-            ):
+        if not self._numbers:
+            return spans
+        for match in _NUMBER.finditer(text):
+            hidden = _readings(match) & self._numbers
+            if hidden and (max(hidden) >= _TELLING or self._is_meant(match, field)):
                 spans.append(match.span())
         return spans
 
     def _is_meant(self, number: re.Match[str], field: str) -> bool:
-        """Whether a short number is likely to be the value: it stands alone, is money, or is said
-        to be.
+        """Whether a small number is likely to be the hidden value.
+
+        That is so if it stands alone, is money, or is near a word for what the value is.
         """
         before = number.string[max(number.start() - _NEAR, 0) : number.start()]
         after = number.string[number.end() : number.end() + _NEAR]
-        is_money = any(unicodedata.category(mark) == "Sc" for mark in before[-2:] + after[:2])
+        is_money = any(
+            unicodedata.category(character) == "Sc" for character in before[-2:] + after[:2]
+        )
         context = f"{field} {before} {after}"
         return is_money or not context.strip() or not self._about.isdisjoint(stems(context))
 
     def text(self, text: str, field: str = "") -> str:
+        """A text with the values hidden. `field` is the name of the field that holds it, if any."""
         return _covered(text, self._spans(text, field)) if self else text
 
     def so_far(self, text: str) -> str:
-        """As much of an unfinished text, masked, as no more of it could change."""
+        """The start of an unfinished text, masked, as far as more text could not change it."""
         if not self:
             return text
-        held = max(self._phrases.longest, _NUMBER_TOKENS * bool(self._numbers)) + 1
+        # The last few tokens are held back, since they may be the start of a value.
+        longest = self._phrases.longest
+        if self._numbers:
+            longest = max(longest, _NUMBER_TOKENS)
+        held_back = longest + 1
         starts = [start for _, start, _ in located(text)]
-        end = starts[-held] if len(starts) >= held else 0
+        end = starts[-held_back] if len(starts) >= held_back else 0
         if any(number < _TELLING for number in self._numbers):
-            end = max(
-                (start for start in starts if start <= min(end, len(text) - 2 * _NEAR)), default=0
-            )
+            # Words that are yet to come may show what a small number is.
+            limit = min(end, len(text) - 2 * _NEAR)
+            end = max((start for start in starts if start <= limit), default=0)
         spans = self._spans(text)
         for start, stop in reversed(spans):
-            end = start if start < end < stop else end
-        return _covered(text[:end], [span for span in spans if span[1] <= end])
+            if start < end < stop:
+                end = start
+        return _covered(text[:end], [(start, stop) for start, stop in spans if stop <= end])
 
     def value(self, value: Json, field: str = "") -> Json:
+        """A JSON value with the values hidden, in its keys too."""
         if not self or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
@@ -119,32 +138,34 @@ class Mask:
             return [self.value(inner, field) for inner in value]
         if isinstance(value, str):
             return self.text(value, field)
-        return (
-            MASK
-            if abs(Decimal(str(value))) in self._numbers and MASK in self.text(f"{value:f}", field)
-            else value
-        )
+        if abs(Decimal(str(value))) in self._numbers and MASK in self.text(f"{value:f}", field):
+            return MASK
+        return value
 
 
 def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
-    """The text without JSON's escapes, and a function from a place in that to the same place in the
-    text.
-    """
-    ends, removed = [0], [0]
+    """A text without its JSON escapes, and a function that maps an index in that back to `text`."""
+    # For each escape: where it ends in the result, and how many characters are gone by then.
+    ends = [0]
+    removed = [0]
 
     def character(escape: re.Match[str]) -> str:
         removed.append(removed[-1] + len(escape[0]) - 1)
         ends.append(escape.end() - removed[-1])
         return chr(int(escape[1], 16)) if escape[1] else str(json.loads(f'"\\{escape[2]}"'))
 
-    return _ESCAPE.sub(
-        character, text
-    ), lambda place: place + removed[bisect_right(ends, place) - 1]
+    def place_in_text(place: int) -> int:
+        return place + removed[bisect_right(ends, place) - 1]
+
+    return _ESCAPE.sub(character, text), place_in_text
 
 
 def _covered(text: str, spans: list[tuple[int, int]]) -> str:
-    parts, at = [], 0
+    """Replaces sorted spans with `MASK`. Spans that overlap share one."""
+    parts = []
+    at = 0
     for start, end in spans:
-        parts += [text[at:start], MASK] if start >= at else []
+        if start >= at:
+            parts += [text[at:start], MASK]
         at = max(at, end)
     return "".join([*parts, text[at:]])

@@ -10,35 +10,29 @@ from functools import lru_cache
 
 from batonpass.memory.words import located, stem, words
 
-_AGAINST = frozenset(
-    map(stem, words("not no never without dislike hate avoid aversion refuse despise cannot"))
+_AGAINST_WORDS = "not no never without dislike hate avoid aversion refuse despise cannot"
+_FILLER_WORDS = (
+    "i m am a an the do can stand of like love enjoy prefer fan big really strongly much please "
+    "actually"
 )
-_FILLER = _AGAINST | frozenset(
-    map(
-        stem,
-        words(
-            "i m am a an the do can stand of like love enjoy prefer fan big really strongly much please actually"
-        ),
-    )
-)
+_AGAINST = frozenset(map(stem, words(_AGAINST_WORDS)))
+_FILLER = _AGAINST | frozenset(map(stem, words(_FILLER_WORDS)))
 
 
 def stance(text: str) -> tuple[bool, tuple[str, ...]]:
-    """Whether a text is against something, and what."""
-    spelt = [
-        stem(token)
-        for token, _, _ in located(re.sub(r"(?:ca)?n['\u2019]t\b", " not", text.lower()))
-    ]
-    against = sum(token in _AGAINST for token in spelt) % 2 == 1
-    return against, tuple(token for token in spelt if token not in _FILLER and token not in ".,!;'")
+    """Whether a text is against something, and the stems that say what."""
+    uncontracted = re.sub(r"(?:ca)?n['\u2019]t\b", " not", text.lower())
+    tokens = [stem(token) for token, _, _ in located(uncontracted)]
+    against = sum(token in _AGAINST for token in tokens) % 2 == 1
+    subject = tuple(token for token in tokens if token not in _FILLER and token not in ".,!;'")
+    return against, subject
 
 
 @lru_cache(maxsize=50_000)
 def sides(text: str) -> tuple[str, str]:
     """A name that a text shares with its rewordings, and the name of its opposite."""
-    against, matter = stance(text)
-    return (
-        (f"{against} {' '.join(matter)}", f"{not against} {' '.join(matter)}")
-        if matter
-        else (text, "")
-    )
+    against, subject = stance(text)
+    if not subject:
+        return text, ""
+    joined = " ".join(subject)
+    return f"{against} {joined}", f"{not against} {joined}"

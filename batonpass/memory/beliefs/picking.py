@@ -1,6 +1,6 @@
 """Reading a sentence with no language model: whether it states a lasting preference, and how.
 
-It is for English.
+The classifiers know only English.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,9 @@ Strength: TypeAlias = Literal["tentative", "plain", "firm"]
 # What a user asks us to forget.
 Forgetting: TypeAlias = Literal["named", "last", "all", "home", "employer"]
 
-_PREFERENCES, _FACTS, _FORGETTING = (
-    Classifier("preferences"),
-    Classifier("facts"),
-    Classifier("forgetting"),
-)
+_PREFERENCES = Classifier("preferences")
+_FACTS = Classifier("facts")
+_FORGETTING = Classifier("forgetting")
 _LIKELY = 0.6  # A wrong pick is only a remark, so it takes little more than even odds.
 _SURE = 0.8  # For whatever replaces or withdraws something.
 _SUBJECTS: tuple[Fact, ...] = ("home", "employer", "occupation")
@@ -27,7 +25,7 @@ _EXTENTS: tuple[Forgetting, ...] = ("last", "home", "employer", "all")
 
 @dataclass(frozen=True)
 class Reading:
-    chance: float  # That it states a lasting preference or a fact.
+    chance: float  # That the sentence states a lasting preference or a fact.
     strength: Strength
     corrects: bool
     once: bool
@@ -35,23 +33,25 @@ class Reading:
     forgets: Forgetting | None
 
     def is_lasting(self, *, in_long_message: bool = False) -> bool:
-        """A long message is mostly pasted text, in which some sentence will read like a preference
-        by chance.
+        """Whether the sentence is likely enough to state a lasting preference or a fact.
+
+        A long message needs more certainty. It is mostly pasted text, in which some sentence will
+        read like a preference by chance.
         """
         return not self.forgets and self.chance >= (_SURE if in_long_message else _LIKELY)
 
 
 def readings(sentences: Sequence[str]) -> list[Reading]:
-    """It blocks."""
+    """What the classifiers make of each sentence. This blocks, so call it in a thread."""
     if not sentences:
         return []
     vectors = embedded(sentences)
-    judged = (
-        classifier.judge(sentences, vectors) for classifier in (_PREFERENCES, _FACTS, _FORGETTING)
-    )
+    preferences = _PREFERENCES.judge(sentences, vectors)
+    facts = _FACTS.judge(sentences, vectors)
+    forgettings = _FORGETTING.judge(sentences, vectors)
     return [
         _reading(preference | fact, forgetting)
-        for preference, fact, forgetting in zip(*judged, strict=True)
+        for preference, fact, forgetting in zip(preferences, facts, forgettings, strict=True)
     ]
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -32,33 +32,39 @@ from batonpass.protocol.values import Json
 from batonpass.step import AS_OF
 from batonpass.store import facts, observations, teams
 from batonpass.store.database import Database
-from batonpass.store.observations import SCHEMA_FACT
+from batonpass.store.observations import ALL_KEYS, SCHEMA_FACT
 
 log = structlog.get_logger(__name__)
 
 QUOTED_REMARKS = 5
 _VECTORS_AT_ONCE = 512
 _CACHE_BYTES = 200_000_000
-_OBSERVATION_BYTES = 1000  # Of its objects and its belief, beside its text.
+_OBSERVATION_BYTES = 1000  # The memory that one takes with its belief, apart from its text.
 _VECTOR_BYTES = 2000
 
 
 def mask_of(schema: Schema, found: Sequence[Observation]) -> Mask:
-    about = {
-        f"{o.key.rpartition('.')[2]} {schema.spec(o.key).description} {o.quote}" for o in found
-    }
+    """A mask that hides the values of some observations."""
+    about = set()
+    for observation in found:
+        name = observation.key.rpartition(".")[2]
+        about.add(f"{name} {schema.spec(observation.key).description} {observation.quote}")
     return Mask((o.value for o in found), re.sub(r"\d", "", " ".join(about)))
 
 
 def sensitive_mask(connection: Connection, user: str) -> Mask:
-    """For every sensitive value of a user's, without deriving their beliefs."""
-    schema, owners = observations.stored_schema(connection), observations.lineage(connection, user)
-    rows: list[Any] = [
-        row
-        for owner in owners
-        for row in observations.of(connection, owner.user_id, schema.sensitive)
-    ]
+    """A mask for all of a user's sensitive values, made without deriving their beliefs."""
+    schema = observations.stored_schema(connection)
+    rows: list[Any] = []
+    for owner in observations.lineage(connection, user):
+        rows += observations.of(connection, owner.user_id, schema.sensitive)
     return mask_of(schema, [Observation(*row) for row in rows])
+
+
+class _DerivedBeliefs(NamedTuple):
+    spec: KeySpec
+    valid_until: float  # When the next of their observations expires.
+    beliefs: list[Belief]
 
 
 @dataclass
@@ -67,11 +73,11 @@ class _Key:
 
     name: str
     observed: list[Observation] = field(default_factory=list)
-    _derived: tuple[KeySpec, float, list[Belief]] | None = None  # And until when they hold.
+    _derived: _DerivedBeliefs | None = None
 
     @cached_property
     def size(self) -> int:
-        """In bytes, roughly. A free preference may come to have a vector."""
+        """The rough size in bytes, allowing for the vector that a free preference may get."""
         each = _OBSERVATION_BYTES + (_VECTOR_BYTES if self.name == OTHER else 0)
         return sum(each + len(str(o.value)) + len(o.quote) for o in self.observed)
 
@@ -80,19 +86,15 @@ class _Key:
         return {observation.only_run for observation in self.observed if observation.only_run}
 
     def beliefs(self, spec: KeySpec, now: float, run: str | None) -> list[Belief]:
-        if run in self._runs:
+        if run in self._runs:  # This run has observations of its own, so the cache is of no use.
             return scopes.derive_all(self.name, spec, self.observed, now, run)
-        if not (self._derived and self._derived[0] == spec and now < self._derived[1]):
-            until = min(
-                (o.expires for o in self.observed if o.expires and o.expires > now),
-                default=math.inf,
-            )
-            self._derived = (
-                spec,
-                until,
-                scopes.derive_all(self.name, spec, self.observed, now, None),
-            )
-        return self._derived[2]
+        cached = self._derived
+        if cached and cached.spec == spec and now < cached.valid_until:
+            return cached.beliefs
+        expiries = (o.expires for o in self.observed if o.expires and o.expires > now)
+        beliefs = scopes.derive_all(self.name, spec, self.observed, now, None)
+        self._derived = _DerivedBeliefs(spec, min(expiries, default=math.inf), beliefs)
+        return beliefs
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,8 @@ class _Owner:
     """A user, or a team or brand above them."""
 
     name: str
-    stamp: str = ""
-    stamps: dict[str, str] = field(default_factory=dict)
+    stamp: str = ""  # Changes whenever any of the owner's observations do.
+    stamps: dict[str, str] = field(default_factory=dict)  # The same, for each key.
     keys: dict[str, _Key] = field(default_factory=dict)
 
     @classmethod
@@ -118,12 +120,14 @@ class _Owner:
 
 @dataclass
 class Profile:
+    """A user's observations, with those of the teams above them, and the beliefs that follow."""
+
     user: str
     schema: Schema
     owners: list[_Owner] = field(default_factory=list)
     as_of: float | None = None
     vectors: dict[str, Vectors] | None = None  # Of free preferences, once they have been asked for.
-    # For one of an earlier time. What has since become sensitive is masked too.
+    # A profile of an earlier time keeps today's, so as to mask what has since become sensitive.
     latest: "Profile | None" = None
     _masks: dict[tuple[str, ...], Mask] = field(default_factory=dict)
 
@@ -138,7 +142,7 @@ class Profile:
         return sorted({key for owner in self.owners for key in owner.keys})
 
     def observed(self, key: str) -> list[tuple[str, Observation]]:
-        """Each with its owner."""
+        """A key's observations, each with the name of its owner."""
         return [
             (owner.name, o)
             for owner in self.owners
@@ -147,65 +151,60 @@ class Profile:
         ]
 
     def _levels(self, key: str, run: str | None = None) -> list[list[Belief]]:
-        spec, now, levels = self.schema.spec(key), self.as_of or time.time(), []
+        """A key's beliefs for each owner, from the user upwards. Remarks are not inherited."""
+        spec = self.schema.spec(key)
+        now = self.as_of or time.time()
+        levels = []
         for owner in self.owners:
-            found = (
-                [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)]
-                if key in owner.keys
-                else []
-            )
+            found = []
+            if key in owner.keys:
+                found = [faded(b, spec, now) for b in owner.keys[key].beliefs(spec, now, run)]
             if owner.name != self.user:
-                found = [
-                    replace(belief, inherited=owner.name) for belief in found if not belief.remark
-                ]
+                found = [replace(b, inherited=owner.name) for b in found if not b.remark]
             levels.append(found)
         return levels
 
     def beliefs(
         self, reads: Iterable[str] | None = None, run: str | None = None, where: Where | None = None
     ) -> list[Belief]:
-        """Those that `reads` gives, or all. A run also has what the user asked of it alone."""
-        return [
-            belief
-            for key in self.keys
-            if reads is None or self.schema.allows(reads, key)
-            for belief in scopes.holding(self.schema.spec(key), self._levels(key, run), where or {})
-        ]
+        """The beliefs that hold in a context, under the keys that `reads` allows, or under all.
+
+        With a `run`, they include what the user asked for in that run alone.
+        """
+        found = []
+        for key in self.keys:
+            if reads is None or self.schema.allows(reads, key):
+                found += scopes.holding(self.schema.spec(key), self._levels(key, run), where or {})
+        return found
 
     def everywhere(self, key: str | None = None) -> list[Belief]:
-        """Those that hold in any context at all."""
+        """The beliefs that hold in at least one context, under one key or under all."""
         found = []
-        for name in [key] if key else self.keys:
-            spec, levels = self.schema.spec(name), self._levels(name)
-            contexts = {
-                tuple(sorted(belief.where.items())) for beliefs in levels for belief in beliefs
-            }
-            found += [
-                b
-                for where in sorted(contexts)
-                for b in scopes.holding(spec, levels, dict(where))
-                if b.where == dict(where)
-            ]
+        names = [key] if key else self.keys
+        for name in names:
+            spec = self.schema.spec(name)
+            levels = self._levels(name)
+            contexts = {tuple(sorted(b.where.items())) for beliefs in levels for b in beliefs}
+            for where in map(dict, sorted(contexts)):
+                found += [b for b in scopes.holding(spec, levels, where) if b.where == where]
         return found
 
     def _by_context(self, key: str) -> list[list[Observation]]:
-        owned = (owner.keys[key].observed for owner in self.owners if key in owner.keys)
-        return [
-            found
-            for observed in owned
-            for found in scopes.by_context(observed, self.as_of or time.time(), None)
-        ]
+        """A key's observations, in a list for each owner and context."""
+        found = []
+        for owner in self.owners:
+            if key in owner.keys:
+                now = self.as_of or time.time()
+                found += scopes.by_context(owner.keys[key].observed, now, None)
+        return found
 
     def counted(self, key: str) -> set[str]:
-        """The ids of the observations that are in force, and that nothing has withdrawn or
-        replaced.
-        """
-        return {
-            observation.id
-            for context in self._by_context(key)
-            for found in in_force(self.schema.spec(key), context, free=key == OTHER).values()
-            for observation in found
-        }
+        """The ids of a key's observations that are in force: not expired, withdrawn or replaced."""
+        ids: set[str] = set()
+        for context in self._by_context(key):
+            for found in in_force(self.schema.spec(key), context, free=key == OTHER).values():
+                ids.update(observation.id for observation in found)
+        return ids
 
     def ended(self, key: str) -> dict[str, float]:
         """When observations were withdrawn or replaced, by their ids."""
@@ -215,22 +214,21 @@ class Profile:
         return found
 
     def own(self, key: str) -> list[Observation]:
-        """Those in force that are not inherited, oldest first."""
+        """The user's own observations of a key that are in force, oldest first."""
         counted = self.counted(key)
         found = [o for owner, o in self.observed(key) if owner == self.user and o.id in counted]
         return sorted(found, key=lambda observation: observation.at)
 
     def mask(self, reads: Iterable[str] = ()) -> Mask:
-        """For every value that a sensitive key outside `reads` has ever had."""
+        """A mask for every value that a sensitive key outside `reads` has ever had."""
         if self.latest:
             return self.latest.mask(reads)
         hidden = tuple(
             key for key in self.schema.sensitive if key in self.keys and key not in reads
         )
         if hidden not in self._masks:
-            self._masks[hidden] = mask_of(
-                self.schema, [o for key in hidden for _, o in self.observed(key)]
-            )
+            observed = [o for key in hidden for _, o in self.observed(key)]
+            self._masks[hidden] = mask_of(self.schema, observed)
         return self._masks[hidden]
 
     @cached_property
@@ -243,79 +241,82 @@ class Profile:
 
     @cached_property
     def withdrawn(self) -> Mask:
-        """For the values that were retracted, and the words in which they had been given."""
+        """A mask for the values that were retracted, and the words in which they were given."""
         gone: list[Json] = []
         for key in self.keys:
-            if any(o.withdraws for _, o in self.observed(key)):
-                counted, held = (
-                    self.counted(key),
-                    {identity(belief.value) for belief in self.everywhere(key)},
-                )
-                dropped = [
-                    o
-                    for _, o in self.observed(key)
-                    if o.id not in counted and identity(o.value) not in held
-                ]
-                gone += [[o.value, o.quote] for o in dropped if not o.only_run]
+            observed = [observation for _, observation in self.observed(key)]
+            if not any(observation.withdraws for observation in observed):
+                continue
+            counted = self.counted(key)
+            held = {identity(belief.value) for belief in self.everywhere(key)}
+            dropped = [o for o in observed if o.id not in counted and identity(o.value) not in held]
+            gone += [[o.value, o.quote] for o in dropped if not o.only_run]
         return Mask(gone)
 
 
 class Profiles:
-    """Reads the schema that workers saved.
+    """Loads and caches users' profiles.
 
-    A worker takes from it only what other applications call sensitive.
+    Without a `schema`, the one that workers saved is used. A worker gives its own, and takes from
+    the saved one only the keys that other applications call sensitive.
     """
 
     def __init__(self, database: Database, embedder: Embedder, schema: Schema | None) -> None:
-        self._database, self._embedder, self._own = database, embedder, schema
+        self._database = database
+        self._embedder = embedder
+        self._own_schema = schema
+        # The saved schema as it was last read, and the schema that was made from it.
         self._saved: tuple[Json, Schema] = None, schema or Schema()
         self._cache = LRUCache[str, Profile](_CACHE_BYTES, getsizeof=lambda profile: profile.size)
-        self._embedding = WeakValueDictionary[str, asyncio.Lock]()  # By user.
+        self._embedding_locks = WeakValueDictionary[str, asyncio.Lock]()  # By user.
 
     def _schema(self, connection: Connection) -> Schema:
-        if (saved := facts.get(connection, SCHEMA_FACT)) != self._saved[0]:
+        saved = facts.get(connection, SCHEMA_FACT)
+        last_saved, schema = self._saved
+        if saved != last_saved:
             schema = Schema(keys=saved or {})
-            if self._own is not None:
-                schema = Schema(
-                    keys={key: schema.keys[key] for key in schema.sensitive} | self._own.keys
-                )
+            if self._own_schema is not None:
+                sensitive = {key: schema.keys[key] for key in schema.sensitive}
+                schema = Schema(keys=sensitive | self._own_schema.keys)
             self._saved = saved, schema
-        return self._saved[1]
+        return schema
 
     async def schema(self) -> Schema:
         return await self._database.read(self._schema)
 
     async def of(self, user: str) -> Profile:
+        """A user's current profile. Only what has changed since it was cached is read."""
         known = self._cache.get(user)
         owners = {owner.name: owner for owner in known.owners} if known else {}
 
         def is_current(lineage: list[Any]) -> bool:
-            return [(row.user_id, row.stamp) for row in lineage] == [
-                (o.name, o.stamp) for o in owners.values()
-            ]
-
-        if self._own is not None and is_current(
-            await self._database.peek(observations.lineage, user)
-        ):
-            return self._keep(known or Profile(user, self._own))
+            stored = [(row.user_id, row.stamp) for row in lineage]
+            return stored == [(owner.name, owner.stamp) for owner in owners.values()]
 
         def load(connection: Connection) -> Profile:
-            schema, lineage = self._schema(connection), observations.lineage(connection, user)
+            schema = self._schema(connection)
+            lineage = observations.lineage(connection, user)
             if known and is_current(lineage) and known.schema is schema:
                 return known
-            profile = Profile(
-                user,
-                schema,
-                [_brought_up(connection, row, owners.get(row.user_id)) for row in lineage],
-            )
+            refreshed = [_refreshed(connection, row, owners.get(row.user_id)) for row in lineage]
+            profile = Profile(user, schema, refreshed)
             profile.beliefs()  # Derived here, off the event loop.
             return profile
 
+        if self._own_schema is not None:
+            lineage = await self._database.peek(observations.lineage, user)
+            if is_current(lineage):
+                return self._keep(known or Profile(user, self._own_schema))
         return self._keep(await self._database.read(load))
 
     async def for_run(self, user: str, run: str | None, as_of: float | None = None) -> Profile:
-        """A run of a team that its user has left inherits nothing from their new one."""
-        profile, as_of = await self.of(user), AS_OF.get() if as_of is None else as_of
+        """A user's profile as one run may see it, now or at an earlier time.
+
+        If the user has left the run's team, the run inherits nothing from their new one.
+        """
+        profile = await self.of(user)
+        if as_of is None:
+            as_of = AS_OF.get()
         if as_of is not None and profile.owners:
             profile = replace(await self.whole(user, as_of=as_of), latest=profile)
         if run is None or len(profile.owners) < 2:
@@ -329,16 +330,15 @@ class Profiles:
     async def whole(
         self, user: str, *, key: str | None = None, as_of: float | None = None
     ) -> Profile:
-        """With every observation, spent or not, that had been made by some time."""
+        """An uncached profile with every observation made by `as_of`, even the spent ones."""
 
         def load(connection: Connection) -> Profile:
             profile = Profile(user, self._schema(connection), as_of=as_of)
             for name in (row.user_id for row in observations.lineage(connection, user)):
                 rows = observations.of(connection, name, [key] if key else None, spent=True)
-                profile.owners.append(
-                    _Owner.of(name, (row for row in rows if as_of is None or row.at <= as_of))
-                )
-            profile.beliefs()
+                made_by_then = (row for row in rows if as_of is None or row.at <= as_of)
+                profile.owners.append(_Owner.of(name, made_by_then))
+            profile.beliefs()  # Derived here, off the event loop.
             return profile
 
         return await self._database.read(load)
@@ -353,28 +353,28 @@ class Profiles:
         self._cache.pop(user, None)
 
     async def similarities(self, profile: Profile, text: str) -> dict[str, float]:
-        """Of each free preference to a text.
+        """How similar each free preference is to a text, by the preference's `identity`.
 
-        Embedding them only now keeps a model out of commits.
+        Preferences are embedded here and not when they are stored, to keep a model out of commits.
         """
         if OTHER not in profile.keys:
             return {}
         if profile.vectors is None:
-            profile.vectors = {
-                said: vector
-                for o in profile.owners
-                for said, vector in (await self._vectors(o.name)).items()
-            }
+            vectors: dict[str, Vectors] = {}
+            for owner in profile.owners:
+                vectors |= await self._vectors(owner.name)
+            profile.vectors = vectors
         [wanted] = await self._embedder.embed([text])
         return {said: float(vector @ wanted) for said, vector in profile.vectors.items()}
 
     async def _vectors(self, user: str) -> dict[str, Vectors]:
-        """Steps that need the same ones wait for the first.
+        """The vectors of one owner's free preferences, making those that are missing.
 
-        They are stored as they come, in case it is stopped.
+        Steps that need the same ones wait for the first. Each batch is stored as soon as it is
+        made, in case that step is stopped.
         """
         name = self._embedder.name
-        async with self._embedding.setdefault(user, asyncio.Lock()):
+        async with self._embedding_locks.setdefault(user, asyncio.Lock()):
             found = await self._database.read(observations.vectors, user, OTHER)
             rows = [row for row in found if isinstance(row.value, str)]
             stored = {row.id: row.vector for row in rows if row.embedder == name}
@@ -392,15 +392,16 @@ class Profiles:
     async def by_relevance(
         self, profile: Profile, beliefs: list[Belief], task: str
     ) -> list[Belief]:
-        """Typed beliefs first, then free preferences from the nearest in meaning to a task, or else
-        from the latest.
+        """Sorts beliefs for a task: those under a schema's keys first, then the free preferences.
+
+        Free preferences go from the nearest in meaning to the task or, with no task, from the
+        latest.
         """
         alike = await self.similarities(profile, task) if task.strip() else {}
         typed = [belief for belief in beliefs if belief.key != OTHER]
         free = [belief for belief in beliefs if belief.key == OTHER]
-        return typed + sorted(
-            free, key=lambda b: (alike.get(identity(b.value), 0), b.at), reverse=True
-        )
+        free.sort(key=lambda b: (alike.get(identity(b.value), 0), b.at), reverse=True)
+        return typed + free
 
     async def with_few_remarks(
         self,
@@ -408,10 +409,11 @@ class Profiles:
         beliefs: list[Belief],
         task: Callable[[], Awaitable[str]] | None = None,
     ) -> list[Belief]:
-        """For a prompt: the beliefs, and then only the remarks that are most relevant to its task."""
+        """The beliefs for a prompt, followed by only the remarks most relevant to its task."""
         remarks = [belief for belief in beliefs if belief.remark]
         if len(remarks) > 1:
-            remarks = await self.by_relevance(profile, remarks, await task() if task else "")
+            described = await task() if task else ""
+            remarks = await self.by_relevance(profile, remarks, described)
         return [belief for belief in beliefs if not belief.remark] + remarks[:QUOTED_REMARKS]
 
     async def log_reads(
@@ -424,19 +426,14 @@ class Profiles:
         return sensitive
 
 
-def _brought_up(connection: Connection, row: Any, known: _Owner | None) -> _Owner:
-    """Reads only the keys that have changed."""
+def _refreshed(connection: Connection, row: Any, known: _Owner | None) -> _Owner:
+    """An owner as of their stored `row`. Only the keys that differ from `known` are read."""
     if known and known.stamp == row.stamp:
         return known
     stamps = row.stamps or {}
-    if not (
-        known
-        and stamps
-        and known.stamps.get(observations.ALL_KEYS) == stamps[observations.ALL_KEYS]
-    ):
+    if not known or not stamps or known.stamps.get(ALL_KEYS) != stamps[ALL_KEYS]:
         return _Owner.of(row.user_id, observations.of(connection, row.user_id), row.stamp, stamps)
     changed = [key for key, stamp in stamps.items() if known.stamps.get(key) != stamp]
-    fresh = _Owner.of(
-        row.user_id, observations.of(connection, row.user_id, changed), row.stamp, stamps
-    )
+    rows = observations.of(connection, row.user_id, changed)
+    fresh = _Owner.of(row.user_id, rows, row.stamp, stamps)
     return replace(fresh, keys=known.keys | fresh.keys)

@@ -22,7 +22,7 @@ from batonpass.memory.beliefs.derivation import (
     identity,
     limits,
 )
-from batonpass.memory.beliefs.profiles import Profiles
+from batonpass.memory.beliefs.profiles import Profile, Profiles
 from batonpass.memory.beliefs.validation import check_key, checked_context, typed
 from batonpass.memory.search.knowledge import began, current_run
 from batonpass.protocol.keys import OTHER, Grant
@@ -35,9 +35,10 @@ from batonpass.store.observations import MASK_ONLY
 
 MAX_WORDS_CHARACTERS = 10_000
 _READS_SHOWN = 20
-_CONFIRMED = 0.8
+_CONFIRMED = 0.8  # The confidence of a remark that a person has confirmed.
+# From a key's stored observations and a new one, to the observations to add.
 _Amending = Callable[[list[Observation], Observation], list[Observation]]
-_RECORDED = {
+_AUDITED_ACTIONS = {
     "set": "set a rule for",
     "corrected": "corrected a belief of",
     "unset": "retracted a belief of",
@@ -66,7 +67,7 @@ class Evidence:
 
     @property
     def scope(self) -> str:
-        """Its standing, and how far it reaches, for people."""
+        """A few words for people on whether it counts, and where and until when it holds."""
         notes = [f"{self.standing} on {self.ended:%Y-%m-%d}" if self.ended else self.standing]
         if self.fact:
             notes.append("fact")
@@ -100,30 +101,79 @@ def check_text(what: str, text: object, limit: int) -> None:
 
 
 def seconds(at: datetime | None) -> float:
-    """A time without a zone is taken as UTC."""
+    """A time as a Unix timestamp, or now for None. A time without a zone is taken as UTC."""
     if at is not None and not isinstance(at, datetime):
         raise InputError(f"A time must be a datetime, not {type(at).__name__}.")
     return time.time() if at is None else at.replace(tzinfo=at.tzinfo or UTC).timestamp()
 
 
 def expiry(expires: datetime | timedelta | None, at: float) -> float | None:
-    """A duration counts from the observation."""
-    until = (
-        at + expires.total_seconds()
-        if isinstance(expires, timedelta)
-        else None
-        if expires is None
-        else seconds(expires)
-    )
-    if until is not None and until <= at:
+    """When an observation made `at` expires. A duration counts from the observation."""
+    if expires is None:
+        return None
+    until = at + expires.total_seconds() if isinstance(expires, timedelta) else seconds(expires)
+    if until <= at:
         raise InputError(
-            f"`expires` ({_time(until):%Y-%m-%d %H:%M}) is not after the observation ({_time(at):%Y-%m-%d %H:%M})."
+            f"`expires` ({_time(until):%Y-%m-%d %H:%M}) is not after "
+            f"the observation ({_time(at):%Y-%m-%d %H:%M})."
         )
     return until
 
 
 def _time(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
+
+
+def _template(key: str, kind: Kind, *, confidence: float, firm: bool, at: float) -> Observation:
+    """An observation for `UserModel._add` to copy, which gives each copy its id and value."""
+    return Observation(
+        id="", key=key, value=None, kind=kind, confidence=confidence, firm=firm, at=at
+    )
+
+
+def _evidence(profile: Profile, key: str, at: datetime | None) -> list[Evidence]:
+    """Every observation of a key, oldest first, with whether it counts as of `at`."""
+    counted = profile.counted(key)
+    ended = profile.ended(key)
+    seen = set()
+    evidence = []
+    for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
+        if o.only_run == MASK_ONLY:
+            continue
+        if o.only_run:
+            status = "for one run only"
+        elif o.withdraws:
+            status = "withdrawal"
+        elif o.id in counted:
+            is_remark = o.kind == "remarked"
+            fingerprint = (owner, str(o.value).casefold(), o.evidence, str(o.where), is_remark)
+            status = "a repeat" if fingerprint in seen else "counted"
+            seen.add(fingerprint)
+        elif o.expires and o.expires <= seconds(at):
+            status = "expired"
+        else:
+            status = "replaced or withdrawn"
+        evidence.append(
+            Evidence(
+                value=o.value,
+                kind=o.kind,
+                confidence=o.confidence,
+                firm=o.firm,
+                at=_time(o.at),
+                source=o.source,
+                context=o.context,
+                quote=o.quote,
+                standing=status,
+                voice=o.voice,
+                wish=bool(o.wish),
+                where=o.where or {},
+                expires=_time(o.expires) if o.expires else None,
+                inherited=None if owner == profile.user else owner,
+                fact=bool(o.fact),
+                ended=_time(ended[o.id]) if o.id in ended else None,
+            )
+        )
+    return evidence
 
 
 class UserModel:
@@ -146,33 +196,30 @@ class UserModel:
         where: Mapping[str, Json] | None = None,
         expires: datetime | timedelta | None = None,
     ) -> None:
-        """Adds evidence for a value.
+        """Adds evidence that a user's `key` has a `value`, to be weighed with the rest.
 
-        The same `quote` again, or the same call, adds no confidence.
+        `confidence` is from 0 to 1. From 0.9 the observation is firm, unless `firm` says otherwise.
+        A firm belief outranks the others, never fades, and is enforced.
+
+        `quote` is the user's own words, and `context` says where they were said. The same `quote`
+        again, or the same call, adds no confidence. `at` is when it was observed, by default now.
+
+        `where` limits it to a context, such as `{"channel": "email"}`. `expires` is when it stops
+        holding, or how long after `at`.
+
+        Raises `InputError` if the value does not fit the key, and `RefusedError` if an agent has no
+        grant to write the key.
         """
-        if (
-            isinstance(confidence, bool)
-            or not isinstance(confidence, int | float)
-            or not 0 <= confidence <= 1
-        ):
+        is_number = isinstance(confidence, int | float) and not isinstance(confidence, bool)
+        if not is_number or not 0 <= confidence <= 1:
             raise InputError(f"A confidence must be a number from 0 to 1, not {confidence!r}.")
         check_text("quote", quote, MAX_WORDS_CHARACTERS)
         check_text("context", context, MAX_WORDS_CHARACTERS)
         firm = confidence >= FIRM if firm is None else bool(firm)
-        like = Observation(
-            "",
-            key,
-            None,
-            "stated",
-            confidence,
-            firm,
-            when := seconds(at),
-            context=context,
-            quote=quote,
-        )
-        await self._add(
-            user, replace(like, expires=expiry(expires, when)), [("stated", value)], where
-        )
+        when = seconds(at)
+        template = _template(key, "stated", confidence=confidence, firm=firm, at=when)
+        template = replace(template, context=context, quote=quote, expires=expiry(expires, when))
+        await self._add(user, template, [("stated", value)], where)
 
     async def set(
         self,
@@ -182,18 +229,22 @@ class UserModel:
         where: Mapping[str, Json] | None = None,
         expires: datetime | timedelta | None = None,
     ) -> None:
-        """States a firm rule, in place of any earlier one.
+        """Sets a firm rule for a user's key, in place of its earlier rules.
 
-        Nothing that is observed can override it.
+        No observation overrides a rule. Only `set`, `amend_rules`, `correct` and `retract` change
+        it. Give several `values` only for a key with `many=True`. `where` and `expires` are as for
+        `observe`.
         """
-        self._unrestricted("set a rule")
+        self._require_unrestricted("set a rule")
         check_key(key)
-        if not values or (len(values) > 1 and not (await self.profiles.schema()).spec(key).many):
-            raise InputError(f"{key} needs {'exactly one value' if values else 'a value'}.")
-        like = Observation(
-            "", key, None, "set", 1, True, now := time.time(), expires=expiry(expires, now)
-        )
-        await self._add(user, like, [("set", value) for value in values], where)
+        if not values:
+            raise InputError(f"{key} needs a value.")
+        if len(values) > 1 and not (await self.profiles.schema()).spec(key).many:
+            raise InputError(f"{key} needs exactly one value.")
+        now = time.time()
+        template = _template(key, "set", confidence=1, firm=True, at=now)
+        template = replace(template, expires=expiry(expires, now))
+        await self._add(user, template, [("set", value) for value in values], where)
 
     async def amend_rules(
         self,
@@ -204,16 +255,14 @@ class UserModel:
         was: Json = None,
         where: Mapping[str, Json] | None = None,
     ) -> None:
-        """As `set`, but a key with several keeps its other rules.
+        """Sets one rule as `set` does, but keeps the other rules of a key with `many=True`.
 
-        The value expires when `was` would have.
+        `was` is the rule to replace, if any. The new rule expires when that one would have.
         """
-        self._unrestricted("set a rule")
-        spec, like = (
-            (await self.profiles.schema()).spec(key),
-            Observation("", key, None, "set", 1, True, time.time()),
-        )
-        await self._add(user, like, [("set", value)], where, partial(amended, spec, was))
+        self._require_unrestricted("set a rule")
+        spec = (await self.profiles.schema()).spec(key)
+        template = _template(key, "set", confidence=1, firm=True, at=time.time())
+        await self._add(user, template, [("set", value)], where, partial(amended, spec, was))
 
     async def correct(
         self,
@@ -225,26 +274,30 @@ class UserModel:
         firm: bool = False,
         where: Mapping[str, Json] | None = None,
     ) -> None:
-        """Replaces a key's value at once, even a rule's.
+        """Replaces the value of a user's key at once, even if the value was set as a rule.
 
-        Of a key with several, `was` names the one.
+        For a key with `many=True`, `was` must name the value to replace. The new value is not a
+        rule, and is enforced only with `firm`. `where` is the context to correct. Without it, only
+        the general belief changes.
         """
-        self._unrestricted("correct a belief")
+        self._require_unrestricted("correct a belief")
         check_key(key)
         if was is None and (await self.profiles.schema()).spec(key).many:
             raise InputError(f"{key} holds several values, so say which one it was.")
-        like = Observation("", key, None, "corrected", 0.95, firm, time.time())
-        await self._add(user, like, [("unset", was), ("corrected", value)], where or {})
+        template = _template(key, "corrected", confidence=0.95, firm=firm, at=time.time())
+        await self._add(user, template, [("unset", was), ("corrected", value)], where or {})
 
     async def confirm(self, user: str, remark: str) -> None:
-        """Makes a belief of a remark.
+        """Makes a belief of a remark: a sentence of the user's that only a classifier had picked.
 
-        It is not firm, keeps its date, and is still its speaker's to withdraw.
+        The belief is not firm, keeps the remark's date, and can still be withdrawn by whoever said
+        it. Raises `NotFoundError` if the user has no remark with that text.
         """
-        self._unrestricted("confirm a remark")
+        self._require_unrestricted("confirm a remark")
         check_user(user)
         check_text("The remark", remark, MAX_WORDS_CHARACTERS)
-        since, profile = began(), await self.profiles.of(user)
+        since = began()
+        profile = await self.profiles.of(user)
         said = [
             o
             for o in profile.own(OTHER)
@@ -271,21 +324,21 @@ class UserModel:
     async def retract(
         self, user: str, key: str, value: Json = None, *, where: Mapping[str, Json] | None = None
     ) -> None:
-        """Withdraws one value, or all of a key's, in one context or else in all.
+        """Withdraws one value of a user's key or, with no `value`, all of its values.
 
-        An agent cannot withdraw a rule.
+        It applies in the context `where`, or else in every context. An agent cannot withdraw a
+        rule. The evidence is kept, and `why` still shows it.
         """
         kind: Kind = "retracted" if self.grant else "unset"
-        await self._add(
-            user, Observation("", key, None, kind, 1, False, time.time()), [(kind, value)], where
-        )
+        template = _template(key, kind, confidence=1, firm=False, at=time.time())
+        await self._add(user, template, [(kind, value)], where)
 
     async def link(self, user: str, parent: str | None) -> None:
-        """Makes a user a member of a team or a brand, whose beliefs they inherit.
+        """Makes a user a member of a team or a brand, whose beliefs they then inherit.
 
-        None unlinks them.
+        A user has one `parent`, so this replaces any earlier link. None removes the link.
         """
-        self._unrestricted("link users")
+        self._require_unrestricted("link users")
         check_user(user)
         if parent is not None and (problem := bad_name(parent)):
             raise InputError(f"parent: {problem}")
@@ -294,33 +347,38 @@ class UserModel:
     async def _add(
         self,
         user: str,
-        like: Observation,
+        template: Observation,
         said: Sequence[tuple[Kind, Json]],
         where: Mapping[str, Json] | None,
         amend: _Amending | None = None,
     ) -> None:
+        """Stores a copy of `template` for each kind and value in `said`, in one transaction."""
+        key = template.key
         check_user(user)
-        check_key(key := like.key)
-        since, schema, step = began(), await self.profiles.schema(), CURRENT.get()
+        check_key(key)
+        since = began()
+        schema = await self.profiles.schema()
+        step = CURRENT.get()
         if self.grant and not schema.allows(self.grant.writes, key):
             how = " A sensitive key must be named in full." if schema.spec(key).sensitive else ""
             raise RefusedError(f"{self._agent} has no grant to write {key}.{how}")
-        # An agent passes on what its user has said.
-        wish = bool(self.grant and step and step._attempt and not step._attempt.trusts_user(key))
-        voice: Voice = "user" if self.grant else "reviewer" if self._agent else "operator"
-        like = replace(
-            like,
+        # An agent passes on what its user has said, so it is trusted only as far as they are.
+        wish = False
+        if self.grant and step and step._attempt:
+            wish = not step._attempt.trusts_user(key)
+        template = replace(
+            template,
             source=self._source(),
-            voice=voice,
+            voice=self._voice(),
             wish=wish,
-            firm=like.firm and not wish,
+            firm=template.firm and not wish,
             where=checked_context(where),
         )
         new = []
         for kind, value in said:
             if value is not None or kind not in ("unset", "retracted"):
                 value = typed(key, schema.spec(key), value)
-            new.append(replace(like, id=uuid4().hex, kind=kind, value=value))
+            new.append(replace(template, id=uuid4().hex, kind=kind, value=value))
 
         def save(connection: Connection) -> None:
             require_present(connection, user, since)
@@ -330,8 +388,10 @@ class UserModel:
                 stored = list(starmap(Observation, observations.of(connection, user, [key])))
                 added = amend(stored, replace(new[0], at=time.time()))
             observations.add(connection, user, map(asdict, added))
-            if like.kind in _RECORDED and step is None:
-                audit.about_user(connection, _RECORDED[like.kind], user, key, kind="belief")
+            if template.kind in _AUDITED_ACTIONS and step is None:
+                audit.about_user(
+                    connection, _AUDITED_ACTIONS[template.kind], user, key, kind="belief"
+                )
 
         if not is_rehearsing():
             await self.database.write(save)
@@ -339,20 +399,21 @@ class UserModel:
     async def beliefs(
         self, user: str, *, where: Mapping[str, Json] | None = None, at: datetime | None = None
     ) -> list[Belief]:
-        """Those that hold in a context, or else the general ones.
+        """What is believed of a user, including what they inherit from their teams.
 
-        In a Task, the context is its run's unless given.
+        `where` is the context, such as `{"channel": "email"}`. Without it, a Task gets the beliefs
+        for its run's context, and any other caller gets the general ones. With `at`, the beliefs
+        are those of that earlier time. An agent gets only the keys that it may read.
         """
         check_user(user)
         step = CURRENT.get()
-        context = (
-            step._attempt.where
-            if where is None and step and step._attempt
-            else checked_context(where)
-        )
-        profile = await self.profiles.for_run(
-            user, current_run(), None if at is None else seconds(at)
-        )
+        context: Where | None
+        if where is None and step and step._attempt:
+            context = step._attempt.where
+        else:
+            context = checked_context(where)
+        as_of = None if at is None else seconds(at)
+        profile = await self.profiles.for_run(user, current_run(), as_of)
         found = profile.beliefs(self.grant.reads if self.grant else None, where=context)
         await self.profiles.log_reads(
             profile, {belief.key for belief in found}, self._agent or "program"
@@ -368,65 +429,37 @@ class UserModel:
         where: Mapping[str, Json] | None = None,
         at: datetime | None = None,
     ) -> Why:
-        """A key's beliefs in one context or in all, with their arithmetic, and every observation,
-        oldest first.
+        """Explains a user's key: its beliefs with their arithmetic, and all its evidence.
+
+        The evidence is oldest first, and includes what was replaced or withdrawn. The beliefs are
+        those for the context `where`, or else for every context. With `at`, all is as it was at
+        that earlier time.
         """
-        self._unrestricted("read evidence")
+        self._require_unrestricted("read evidence")
         check_user(user)
         check_key(key)
-        profile = await self.profiles.whole(
-            user, key=key, as_of=None if at is None else seconds(at)
-        )
-        counted, ended, seen, evidence = profile.counted(key), profile.ended(key), set(), []
-        for owner, o in sorted(profile.observed(key), key=lambda pair: (pair[1].at, pair[1].id)):
-            if o.only_run == MASK_ONLY:
-                continue
-            mark = (owner, str(o.value).casefold(), o.evidence, str(o.where), o.kind == "remarked")
-            if o.only_run or o.withdraws:
-                standing = "for one run only" if o.only_run else "withdrawal"
-            elif o.id not in counted:
-                standing = (
-                    "expired" if o.expires and o.expires <= seconds(at) else "replaced or withdrawn"
-                )
-            else:
-                standing = "a repeat" if mark in seen else "counted"
-                seen.add(mark)
-            said = Evidence(
-                o.value,
-                o.kind,
-                o.confidence,
-                o.firm,
-                _time(o.at),
-                o.source,
-                o.context,
-                o.quote,
-                standing,
-                o.voice,
-            )
-            scope: dict[str, Json] = {
-                "where": o.where or {},
-                "expires": o.expires and _time(o.expires),
-            }
-            scope |= {"fact": bool(o.fact), "ended": _time(ended[o.id]) if o.id in ended else None}
-            evidence.append(
-                replace(
-                    said, wish=bool(o.wish), inherited=None if owner == user else owner, **scope
-                )
-            )
+        as_of = None if at is None else seconds(at)
+        profile = await self.profiles.whole(user, key=key, as_of=as_of)
+        evidence = _evidence(profile, key, at)
         reads = await self.database.read(observations.reads_of, user, key, _READS_SHOWN)
         await self.profiles.log_reads(profile, [key] if evidence else [], self._agent or "program")
         read = [{"reader": row.reader, "run": row.run, "at": _time(row.at)} for row in reads]
-        beliefs = (
-            profile.everywhere(key)
-            if where is None
-            else profile.beliefs([key], where=checked_context(where))
-        )
+        if where is None:
+            beliefs = profile.everywhere(key)
+        else:
+            beliefs = profile.beliefs([key], where=checked_context(where))
         return Why(key, profile.schema.spec(key).merge, beliefs, evidence, read)
+
+    def _voice(self) -> Voice:
+        if self.grant:
+            return "user"
+        return "reviewer" if self._agent else "operator"
 
     def _source(self) -> str:
         step = CURRENT.get()
         return self._agent or (f"{step.pipeline}.{step.state}" if step else "program")
 
-    def _unrestricted(self, action: str) -> None:
+    def _require_unrestricted(self, action: str) -> None:
+        """Refuses an action if this is an agent's view of memory, from `as_agent`."""
         if self.grant:
             raise RefusedError(f"{self._agent} is an agent, and cannot {action}.")

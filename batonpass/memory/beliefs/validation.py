@@ -22,7 +22,7 @@ def check_key(key: str) -> None:
 
 
 def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
-    """The value, or `InputError`.
+    """Returns a value in the form that fits its key, or raises `InputError`.
 
     With `text`, a string may spell a value of another type, as on a command line.
     """
@@ -35,23 +35,32 @@ def typed(key: str, spec: KeySpec, value: Json, *, text: bool = False) -> Json:
         raise InputError(
             f"For {key}, the value is longer than the limit of {MAX_VALUE:,} characters."
         )
-    readings = [value.strip() if isinstance(value, str) else value]
-    if text and isinstance(value, str) and spec.json_schema.get("type") != "string":
-        with suppress(ValueError, RecursionError):
-            spelt = json.loads(value)
-            readings = readings if spelt is None or why_unstorable(spelt) else [spelt, value]
-        if (
-            spec.json_schema.get("type") in ("integer", "number")
-            and len(found := numbers(value)) == 1
-        ):
-            number = found.pop()
-            readings += (
-                [] if "-" in value else [int(number) if number == int(number) else float(number)]
-            )
+    readings = _readings(spec, value, text=text)
     problems = [_problem(spec, reading) for reading in readings]
     if None in problems:
         return readings[problems.index(None)]
     raise InputError(f"The value does not fit {key}: {problems[0]}.")
+
+
+def _readings(spec: KeySpec, value: Json, *, text: bool) -> list[Json]:
+    """What a value could stand for, in the order in which to try them."""
+    if not isinstance(value, str):
+        return [value]
+    readings: list[Json] = [value.strip()]
+    wanted = spec.json_schema.get("type")
+    if not text or wanted == "string":
+        return readings
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(value)
+        if parsed is not None and not why_unstorable(parsed):
+            readings = [parsed, value]
+    # `numbers` reads no sign, so it would get a negative number or a range wrong.
+    if wanted in ("integer", "number") and "-" not in value:
+        found = numbers(value)
+        if len(found) == 1:
+            number = found.pop()
+            readings.append(int(number) if number == int(number) else float(number))
+    return readings
 
 
 def _problem(spec: KeySpec, value: Json) -> str | None:
@@ -59,15 +68,15 @@ def _problem(spec: KeySpec, value: Json) -> str | None:
         return None
     import jsonschema
 
-    error = jsonschema.exceptions.best_match(
-        jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value)
-    )
-    return error and clip(
-        f"it must have {error.validator} {json.dumps(error.validator_value)}", 300
-    )
+    errors = jsonschema.Draft202012Validator(spec.json_schema).iter_errors(value)
+    error = jsonschema.exceptions.best_match(errors)
+    if error is None:
+        return None
+    return clip(f"it must have {error.validator} {json.dumps(error.validator_value)}", 300)
 
 
 def context_value(value: Json) -> str:
+    """A value of `where`, in the form in which it is stored and compared."""
     return fold(value if isinstance(value, str) else encode(value))
 
 

@@ -28,7 +28,8 @@ class Chroma:
         return chroma_url(self._settings) is not None
 
     @asynccontextmanager
-    async def _reaching(self, purpose: str) -> AsyncIterator[Any]:
+    async def _connected(self, purpose: str) -> AsyncIterator[Any]:
+        """A client, under a timeout, with its errors turned into `IndexAwayError` or a subclass."""
         if (url := chroma_url(self._settings)) is None:
             raise IndexAwayError("Chroma is not running")
         chromadb = await asyncio.to_thread(importlib.import_module, "chromadb")
@@ -38,10 +39,8 @@ class Chroma:
                     options = chromadb.Settings(
                         anonymized_telemetry=False, chroma_server_ssl_verify=True
                     )
-                    self._client, self._url = (
-                        await chromadb.AsyncHttpClient(url, settings=options),
-                        url,
-                    )
+                    self._client = await chromadb.AsyncHttpClient(url, settings=options)
+                    self._url = url
                     self._collections.clear()
                 yield self._client
         except chromadb.errors.ChromaError as error:
@@ -61,7 +60,7 @@ class Chroma:
         return self._collections[name]
 
     async def open(self, name: str) -> str:
-        async with self._reaching("write") as client:
+        async with self._connected("write") as client:
             found = await client.get_or_create_collection(
                 name, embedding_function=None, configuration=_TUNING
             )
@@ -69,15 +68,14 @@ class Chroma:
         return str(found.id)
 
     async def upsert(self, name: str, identity: str, ids: Sequence[str], vectors: Vectors) -> None:
-        async with self._reaching("write") as client:
-            await (await self._collection(client, name, identity)).upsert(
-                ids=list(ids), embeddings=vectors
-            )
+        async with self._connected("write") as client:
+            collection = await self._collection(client, name, identity)
+            await collection.upsert(ids=list(ids), embeddings=vectors)
 
     async def query(
         self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None
     ) -> list[str]:
-        async with self._reaching("read") as client:
+        async with self._connected("read") as client:
             collection = await self._collection(client, name, identity)
             found = await collection.query(
                 [vector], ids=among and list(among), n_results=limit, include=[]
@@ -85,15 +83,16 @@ class Chroma:
         return list(found["ids"][0])
 
     async def delete(self, name: str, ids: Sequence[str]) -> None:
-        async with self._reaching("write") as client:
-            await (await client.get_collection(name, embedding_function=None)).delete(ids=list(ids))
+        async with self._connected("write") as client:
+            collection = await client.get_collection(name, embedding_function=None)
+            await collection.delete(ids=list(ids))
 
     async def names(self) -> list[str]:
-        async with self._reaching("write") as client:
+        async with self._connected("write") as client:
             return [collection.name for collection in await client.list_collections()]
 
     async def drop(self, name: str) -> None:
         self._collections.pop(name, None)
         with suppress(IndexDamagedError):
-            async with self._reaching("write") as client:
+            async with self._connected("write") as client:
                 await client.delete_collection(name)

@@ -1,7 +1,7 @@
 """What an output may cite: anything that it was shown with an `id` and a `text`.
 
-The model cites by short labels. Ids may hold characters that providers refuse in a schema, and
-would change it, and so empty the prompt cache, in every run.
+The model cites by short labels, and not by ids. An id may hold characters that providers refuse in
+a schema. Ids would also change the schema in every run, which empties the prompt cache.
 """
 
 import math
@@ -17,31 +17,35 @@ def _is_source(value: Json) -> bool:
 
 
 def ids_in(value: Json) -> list[str]:
+    """The ids of the sources anywhere in a value."""
     if _is_source(value):
         return [value["id"]]
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [id for item in inner for id in ids_in(item)]
+    if isinstance(value, dict):
+        return ids_in(list(value.values()))
+    if isinstance(value, list):
+        return [id for item in value for id in ids_in(item)]
+    return []
 
 
 def labelled(value: Json, labels: dict[str, str]) -> Json:
     """Gives each source in a value its label. `labels`, by id, gains the new ones."""
     if _is_source(value):
-        return {"cite": labels.setdefault(value["id"], f"s{len(labels) + 1}")} | value
+        label = labels.setdefault(value["id"], f"s{len(labels) + 1}")
+        return {"cite": label} | value
     if isinstance(value, dict):
         return {name: labelled(item, labels) for name, item in value.items()}
     return [labelled(item, labels) for item in value] if isinstance(value, list) else value
 
 
 def offered(labels: Mapping[str, str]) -> list[str]:
+    """The labels for a schema: those in use, and spare ones up to a whole block."""
     return [f"s{number + 1}" for number in range(math.ceil(len(labels) / _BLOCK) * _BLOCK)]
 
 
 def constrain(schema: dict[str, Json], field: str, labels: list[str]) -> dict[str, Json]:
-    """With nothing to cite, the field is not asked for."""
-    properties, required = (
-        dict(schema["properties"]),
-        [name for name in schema["required"] if name != field],
-    )
+    """An output's schema with `field` limited to some labels, or without it if there are none."""
+    properties = dict(schema["properties"])
+    required = [name for name in schema["required"] if name != field]
     if not labels:
         del properties[field]
         return schema | {"properties": properties, "required": required}
@@ -58,12 +62,10 @@ def constrain(schema: dict[str, Json], field: str, labels: list[str]) -> dict[st
 
 def resolved(cited: Json, labels: Mapping[str, str]) -> Json:
     """The ids behind some labels. Whatever is no label is left for `violations` to judge."""
+    if not isinstance(cited, list):
+        return cited
     ids = {label: id for id, label in labels.items()}
-    return (
-        [ids.get(item, item) if isinstance(item, str) else item for item in cited]
-        if isinstance(cited, list)
-        else cited
-    )
+    return [ids.get(item, item) if isinstance(item, str) else item for item in cited]
 
 
 def violations(cited: Json, labels: Mapping[str, str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import digest
@@ -11,11 +11,11 @@ from batonpass.protocol.values import digest
 # small scopes share collections and are picked out by their ids, and only large ones have their
 # own.
 SHARDS = 32
-SMALL = 1000
+SMALL = 1000  # The most texts that a scope may have had, and still share a collection.
 
 
 class IndexAwayError(Exception):
-    """The index did not answer. It may be sound."""
+    """The index did not answer. What it holds may still be intact."""
 
 
 class IndexDamagedError(IndexAwayError):
@@ -23,14 +23,16 @@ class IndexDamagedError(IndexAwayError):
 
 
 class VectorIndex(Protocol):
-    """A collection's `identity` changes whenever it is made anew, which is how a lost one is
-    noticed.
+    """A store of vectors in named collections.
+
+    A collection's `identity` changes whenever it is made anew, which is how a lost one is noticed.
     """
 
     def expected(self) -> bool:
-        """Whether one is set up, or running in this home."""
+        """Whether an index should answer: one is set up, or is running in this home."""
 
-    async def open(self, name: str) -> str: ...
+    async def open(self, name: str) -> str:
+        """Makes a collection if it does not exist, and returns its identity."""
 
     async def upsert(
         self, name: str, identity: str, ids: Sequence[str], vectors: Vectors
@@ -47,13 +49,21 @@ class VectorIndex(Protocol):
     async def drop(self, name: str) -> None: ...
 
 
+class IndexedSoFar(NamedTuple):
+    identity: str  # Of the collection.
+    last: int  # The number of the last text that the collection has been given.
+
+
 @dataclass(frozen=True)
 class Layout:
+    """The names of the collections for one database and one embedding model."""
+
     database: str  # Tells this database's collections from those of another that shares the index.
     embedder: str
 
     @property
     def family(self) -> str:
+        """How this database's collection names begin, for any embedding model."""
         return f"batonpass-{self.database}-"
 
     @property
@@ -69,11 +79,18 @@ class Layout:
     def collection(self, scope: Any) -> str:
         return self.own(scope.id) if scope.last > SMALL else self.shard(scope.id)
 
-    def indexed_so_far(self, scope: Any) -> tuple[str, int]:
-        """The identity of the collection that a scope belongs in, and the last number that it has."""
+    def indexed_so_far(self, scope: Any) -> IndexedSoFar:
+        """How much of a scope is in the collection that it belongs in."""
         name, _, identity = (scope.collection or "").partition(" ")
-        return (identity, scope.indexed) if name == self.collection(scope) else ("", 0)
+        if name != self.collection(scope):
+            return IndexedSoFar("", 0)
+        return IndexedSoFar(identity, scope.indexed)
 
 
 def vector_id(scope: int, number: int) -> str:
     return f"{scope}-{number}"
+
+
+def text_number(id: str) -> int:
+    """The number in a `vector_id`."""
+    return int(id.partition("-")[2])

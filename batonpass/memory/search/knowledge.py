@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -39,8 +39,9 @@ class Filed:
 
 
 def began() -> float:
-    """When the work that is now writing began, for the check that its user has not been erased
-    since.
+    """When the current step began, or now outside a step.
+
+    A write is refused if its user has been erased since then.
     """
     step = CURRENT.get()
     return step.began if step else time.time()
@@ -57,6 +58,7 @@ class Knowledge:
     embedder: Embedder
 
     async def prepared(self, described: Sequence[dict[str, Any]]) -> list[Text]:
+        """Makes texts ready to store, by adding terms and a vector to the fields of each."""
         vectors = await self.embedder.embed([fields["text"] for fields in described])
         return [
             Text(**fields, terms=packed_terms(fields["text"]), vector=vector.tobytes())
@@ -72,10 +74,12 @@ class Knowledge:
         path: str | None = None,
         progress: ReportProgress = lambda *_: None,
     ) -> Filed:
-        """One transaction, so that a search finds the old passages or the new ones, and never a
-        mixture.
+        """Stores a document as passages, in place of any with the same name.
+
+        It takes one transaction, so a search finds the old passages or the new, and never both.
         """
-        since, digest = began(), hashlib.sha256(text.encode()).hexdigest()
+        since = began()
+        digest = hashlib.sha256(text.encode()).hexdigest()
         before = next(iter(await self.database.read(documents.of, owner, name)), None)
         passages = await asyncio.to_thread(chunks, text)
         is_the_same = before and (before.digest, before.path) == (digest, path)
@@ -106,37 +110,34 @@ class Knowledge:
     async def add(
         self, owner: str, paths: Iterable[Path], progress: ReportProgress, encoding: str | None
     ) -> list[Filed]:
-        """A file is known by its full path.
+        """Stores files, and the files in folders. A file is known by its full path.
 
-        Those that have gone from a folder that is added again are removed.
+        When a folder is added again, the documents whose files have gone from it are removed.
         """
         given = [path.expanduser().resolve() for path in paths]
         files = await asyncio.to_thread(files_in, given)
         known = await self.database.read(documents.of, owner)
-        names, taken = {row.path: row.name for row in known}, {row.name for row in known}
+        names = {row.path: row.name for row in known}
+        taken = {row.name for row in known}
         report = []
-        for done, (path, short) in enumerate(files.items()):
-            place = printable(str(path))
-            name = names.get(place) or (place if short in taken else short)
+        for done, (path, short_name) in enumerate(files.items()):
+            full_path = printable(str(path))
+            name = names.get(full_path)
+            if not name:
+                name = full_path if short_name in taken else short_name
 
-            def within(_name: str, share: float, done: int = done) -> None:
-                progress(_name, (done + share) / len(files))
+            def file_progress(label: str, share: float, done: int = done) -> None:
+                progress(label, (done + share) / len(files))
 
-            within(name, 0)
-            report.append(
-                await self._add_file(owner, name, path, within, encoding, asked_for=path in given)
+            file_progress(name, 0)
+            filed = await self._add_file(
+                owner, name, path, file_progress, encoding, asked_for=path in given
             )
+            report.append(filed)
             taken.add(name)
         for row in known:
-            if row.path and any(
-                folder in Path(row.path).parents for folder in given if folder.is_dir()
-            ):
-                gone = (
-                    Path(row.path) not in files
-                    and not Path(row.path).exists()
-                    and "?" not in row.path
-                )
-                report += [await self._remove(owner, row)] if gone else []
+            if row.path and _has_gone(row.path, given, files):
+                report.append(await self._remove(owner, row))
         return report
 
     async def _add_file(
@@ -162,7 +163,7 @@ class Knowledge:
             return Filed(name, "failed", problem=str(error))
 
     async def remove(self, owner: str, name: str) -> list[Filed]:
-        """By a document's name, or by the path of a file or a folder."""
+        """Removes documents, by a document's name or by the path of a file or a folder."""
         path = Path(name).expanduser().resolve()
         return [
             await self._remove(owner, row)
@@ -175,19 +176,28 @@ class Knowledge:
         return Filed(row.name, "removed", row.passages)
 
 
+def _has_gone(stored_path: str, given: Sequence[Path], files: Container[Path]) -> bool:
+    """Whether a document's file was in one of the `given` folders, and is not there any more."""
+    path = Path(stored_path)
+    if not any(folder in path.parents for folder in given if folder.is_dir()):
+        return False
+    # A "?" may stand for a character that could not be stored, so that path cannot be looked up.
+    return path not in files and not path.exists() and "?" not in stored_path
+
+
 def files_in(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each with a short name. Hidden files and Office's lock files are passed over."""
+    """The files among some paths and in their folders, each with a short name.
+
+    Hidden files and Office's lock files are passed over.
+    """
     found: dict[Path, str] = {}
     for given in paths:
         inside = [] if given.is_dir() else [given]
         for folder, folders, names in os.walk(given):
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-            inside += [
-                Path(folder, name) for name in sorted(names) if not name.startswith((".", "~$"))
-            ]
-        found |= {
-            path: printable(path.relative_to(given.parent).as_posix())
-            for path in inside
-            if path not in found
-        }
+            visible = [name for name in names if not name.startswith((".", "~$"))]
+            inside += [Path(folder, name) for name in sorted(visible)]
+        for path in inside:
+            if path not in found:
+                found[path] = printable(path.relative_to(given.parent).as_posix())
     return found

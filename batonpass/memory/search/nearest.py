@@ -10,14 +10,21 @@ import numpy as np
 from cachetools import LRUCache
 
 from batonpass.memory.embedding import Vectors
-from batonpass.memory.search.index import SMALL, IndexAwayError, IndexDamagedError, vector_id
+from batonpass.memory.search.index import (
+    SMALL,
+    IndexAwayError,
+    IndexDamagedError,
+    text_number,
+    vector_id,
+)
 from batonpass.memory.search.indexer import Indexer
 from batonpass.store import lookup
 from batonpass.store.database import Database
 
 _BLOCK = 5000
 _CACHE_BYTES = 250_000_000
-# Among many look-alikes, a graph index loses the odd one out. Up to here an exact scan is cheap.
+# An approximate index can miss one unusual text among many similar ones. So a scope of up to this
+# many texts is also scanned exactly, which is still cheap.
 _EXACT = 20_000
 _LAG = 2000  # Texts that the index may be behind by before that counts as degraded.
 _REST_SECONDS = 5  # How long an index that did not answer is left alone.
@@ -27,9 +34,9 @@ _REST_SECONDS = 5  # How long an index that did not answer is left alone.
 class _Scan:
     """A scope's vectors after some number, in blocks."""
 
-    version: tuple[str, int]
+    version: tuple[str, int]  # The scope's stamp, and the number after which the scan begins.
     last: int
-    blocks: list[tuple[Any, Vectors]] = field(default_factory=list)
+    blocks: list[tuple[Any, Vectors]] = field(default_factory=list)  # Numbers and their vectors.
 
     @property
     def size(self) -> int:
@@ -37,15 +44,12 @@ class _Scan:
 
     def extend(self, rows: Any) -> None:
         numbers = np.array([row.number for row in rows])
-        vectors = np.frombuffer(b"".join(row.vector for row in rows), np.float32).reshape(
-            len(rows), -1
-        )
+        packed = b"".join(row.vector for row in rows)
+        vectors = np.frombuffer(packed, np.float32).reshape(len(rows), -1)
         if self.blocks and len(self.blocks[-1][0]) + len(rows) <= _BLOCK:
-            before = self.blocks.pop()
-            numbers, vectors = (
-                np.concatenate([before[0], numbers]),
-                np.concatenate([before[1], vectors]),
-            )
+            earlier_numbers, earlier_vectors = self.blocks.pop()
+            numbers = np.concatenate([earlier_numbers, numbers])
+            vectors = np.concatenate([earlier_vectors, vectors])
         self.blocks.append((numbers, vectors))
         self.last = int(numbers[-1])
 
@@ -56,16 +60,15 @@ class _Scan:
             [np.einsum("ij,j->i", vectors, vector) for _, vectors in self.blocks]
         )
         best = np.argpartition(-scores, min(limit, len(scores)) - 1)[:limit]
-        return list(
-            np.concatenate([numbers for numbers, _ in self.blocks])[
-                best[np.argsort(-scores[best])]
-            ].tolist()
-        )
+        nearest_first = best[np.argsort(-scores[best])]
+        all_numbers = np.concatenate([numbers for numbers, _ in self.blocks])
+        return list(all_numbers[nearest_first].tolist())
 
 
 class Nearest:
     def __init__(self, database: Database, indexer: Indexer) -> None:
-        self._database, self._indexer = database, indexer
+        self._database = database
+        self._indexer = indexer
         self._scans = LRUCache[int, _Scan](_CACHE_BYTES, getsizeof=lambda scan: scan.size)
         self._scanning = asyncio.Lock()
         self._resting_until = 0.0
@@ -73,9 +76,15 @@ class Nearest:
     async def find(
         self, scope: Any, vector: Vectors, limit: int
     ) -> tuple[list[list[int]], str | None]:
-        """Lists of numbers, each nearest first, and what is wrong with the index, if anything."""
+        """The numbers of a scope's nearest texts, and what is wrong with the index, if anything.
+
+        There is a list from the index, and another from SQL if that was read. Each is nearest
+        first.
+        """
+        index = self._indexer.index
         found: list[int] = []
-        index, covered, trouble = self._indexer.index, 0, None
+        covered = 0  # The last number that the index answers for.
+        trouble = None
         if index and (scope.collection or index.expected()):
             try:
                 found, covered = await self._from_index(scope, vector, limit)
@@ -83,61 +92,64 @@ class Nearest:
             except IndexAwayError as error:
                 trouble = str(error)
         if scope.last > SMALL and scope.size <= _EXACT:
-            covered = 0
+            covered = 0  # Scan all of it.
         if covered >= scope.last:
             self._scans.pop(scope.id, None)
             return [found], trouble
         return [found, await self._from_sql(scope, covered, vector, limit)], trouble
 
     async def _from_index(self, scope: Any, vector: Vectors, limit: int) -> tuple[list[int], int]:
-        layout, index = await self._indexer.layout(), self._indexer.index
-        name, (identity, covered) = layout.collection(scope), layout.indexed_so_far(scope)
+        """The nearest texts' numbers, and the last number that the index has."""
+        layout = await self._indexer.layout()
+        index = self._indexer.index
+        name = layout.collection(scope)
+        identity, covered = layout.indexed_so_far(scope)
         assert index is not None
         if time.monotonic() < self._resting_until:
             raise IndexAwayError("the index did not answer")
         if not covered:
             return [], 0
         among = None
-        if scope.last <= SMALL:
-            among = [
-                vector_id(scope.id, n)
-                for n in await self._database.read(lookup.numbers_in, scope.id, covered)
-            ]
+        indexed_count = scope.size - (scope.last - covered)
+        if scope.last <= SMALL:  # The collection is shared, so pick out this scope's vectors.
+            numbers = await self._database.read(lookup.numbers_in, scope.id, covered)
+            among = [vector_id(scope.id, number) for number in numbers]
             if not among:
                 return [], covered
+            indexed_count = len(among)
         try:
             ids = await index.query(name, identity, vector, limit, among)
-            if 2 * len(ids) < min(
-                limit, len(among) if among else scope.size - (scope.last - covered)
-            ):
+            if 2 * len(ids) < min(limit, indexed_count):
                 raise IndexDamagedError("the index has lost vectors")
         except IndexDamagedError as error:
             with suppress(IndexAwayError):
-                await self._indexer.condemn(name, identity, str(error))
+                await self._indexer.reset_collection(name, identity, str(error))
             raise
         except IndexAwayError:
-            self._resting_until = time.monotonic() + _REST_SECONDS * index.expected()
+            rest = _REST_SECONDS if index.expected() else 0
+            self._resting_until = time.monotonic() + rest
             raise
-        return [int(id.partition("-")[2]) for id in ids], covered
+        return [text_number(id) for id in ids], covered
 
     async def _from_sql(self, scope: Any, after: int, vector: Vectors, limit: int) -> list[int]:
         async with self._scanning:
             scan = self._scans.pop(scope.id, None)
             if scan is None or scan.version != (scope.stamp, after):
                 scan = _Scan((scope.stamp, after), after)
-            spilt = []
-            while scan.last < scope.last and (
-                rows := await self._database.read(
+            from_dropped_blocks = []
+            while scan.last < scope.last:
+                rows = await self._database.read(
                     lookup.vectors, scope.id, scope.embedder, scan.last, _BLOCK
                 )
-            ):
+                if not rows:
+                    break
                 scan.extend(rows)
                 if scan.size > _CACHE_BYTES:  # Too large to keep, so it is read through each time.
-                    spilt += scan.nearest(vector, limit)
+                    from_dropped_blocks += scan.nearest(vector, limit)
                     scan = _Scan(("", -1), scan.last)
             if scope.last - after > SMALL:  # A small scope is read again in a millisecond or two.
                 self._scans[scope.id] = scan
-            return scan.nearest(vector, limit) + spilt
+            return scan.nearest(vector, limit) + from_dropped_blocks
 
     def clear(self) -> None:
         self._scans.clear()

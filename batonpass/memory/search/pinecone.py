@@ -26,12 +26,18 @@ _NOT_DENSE = (
     "This Pinecone index is for documents or sparse vectors, and refuses the Vectors API. "
     "Make a dense one, with a dimension and the cosine metric."
 )
-_SEEN = ("x-pinecone-max-indexed-lsn", "x-pinecone-lsn-reconciled", "x-pinecone-lsn-committed")
+# Headers that give the log sequence number (LSN) of the last write that a query could see.
+_LSN_HEADERS = (
+    "x-pinecone-max-indexed-lsn",
+    "x-pinecone-lsn-reconciled",
+    "x-pinecone-lsn-committed",
+)
 
 
 class Pinecone:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._limiter = settings, Limiter(settings, database)
+        self._settings = settings
+        self._limiter = Limiter(settings, database)
         self._data: HttpApi | None = None
 
     def _service(self, url: str) -> HttpApi:
@@ -45,17 +51,15 @@ class Pinecone:
         return True
 
     async def check(self) -> str:
-        about = await self._service(self._settings.pinecone_url).json(
-            "GET", f"/indexes/{self._settings.pinecone_index}"
-        )
+        """Finds the index's host, and describes the index or raises `SetupError`."""
+        control = self._service(self._settings.pinecone_url)
+        about = await control.json("GET", f"/indexes/{self._settings.pinecone_index}")
         if not about.get("dimension") or about.get("vector_type", "dense") != "dense":
             raise SetupError(_NOT_DENSE)
-        self._data = self._service(
-            about["host"] if "://" in about["host"] else f"https://{about['host']}"
-        )
-        if not (
-            await self._data.request("POST", "/describe_index_stats", json={}, allow=[400])
-        ).is_success:
+        host = about["host"]
+        self._data = self._service(host if "://" in host else f"https://{host}")
+        response = await self._data.request("POST", "/describe_index_stats", json={}, allow=[400])
+        if not response.is_success:
             self._data = None
             raise SetupError(_NOT_DENSE)
         return f"the index has {about['dimension']} dimensions, by {about.get('metric')}"
@@ -74,7 +78,10 @@ class Pinecone:
         return "namespace"
 
     async def upsert(self, name: str, identity: str, ids: Sequence[str], vectors: Vectors) -> None:
-        """Returns once a query sees them, since until then they must be read from SQL."""
+        """Stores vectors, and waits until a query sees them.
+
+        Until then, search must go on reading them from SQL.
+        """
         records = [
             {"id": id, "values": v.astype(float).round(6).tolist(), "metadata": {"id": id}}
             for id, v in zip(ids, vectors, strict=True)
@@ -87,17 +94,15 @@ class Pinecone:
         await self._until_seen(name, written, vectors[0])
 
     async def _until_seen(self, name: str, written: httpx.Response, vector: Vectors) -> None:
-        wanted, deadline = (
-            int(written.headers.get("x-pinecone-request-lsn", 0)),
-            time.monotonic() + _VISIBLE_SECONDS,
-        )
-        for tries in count() if wanted else ():
-            headers = (
-                await self._post(
-                    "/query", {"namespace": name, "vector": vector.tolist(), "topK": 1}
-                )
-            ).headers
-            if next((int(headers[header]) for header in _SEEN if header in headers), 0) >= wanted:
+        written_lsn = int(written.headers.get("x-pinecone-request-lsn", 0))
+        if not written_lsn:
+            return
+        deadline = time.monotonic() + _VISIBLE_SECONDS
+        for tries in count():
+            probe = {"namespace": name, "vector": vector.tolist(), "topK": 1}
+            headers = (await self._post("/query", probe)).headers
+            seen_lsn = next((int(headers[each]) for each in _LSN_HEADERS if each in headers), 0)
+            if seen_lsn >= written_lsn:
                 return
             if time.monotonic() > deadline:
                 raise IndexAwayError("Pinecone is slow to show what was written")
@@ -106,17 +111,18 @@ class Pinecone:
     async def query(
         self, name: str, identity: str, vector: Vectors, limit: int, among: Sequence[str] | None
     ) -> list[str]:
-        only = {"filter": {"id": {"$in": list(among)}}} if among else {}
-        found = await self._post(
-            "/query", {"namespace": name, "vector": vector.tolist(), "topK": limit} | only, [404]
-        )
+        body: dict[str, Json] = {"namespace": name, "vector": vector.tolist(), "topK": limit}
+        if among:
+            body["filter"] = {"id": {"$in": list(among)}}
+        found = await self._post("/query", body, [404])
         return [match["id"] for match in found.json()["matches"]] if found.is_success else []
 
     async def delete(self, name: str, ids: Sequence[str]) -> None:
         await self._post("/vectors/delete", {"namespace": name, "ids": list(ids)}, [404])
 
     async def names(self) -> list[str]:
-        return list((await self._post("/describe_index_stats", {})).json().get("namespaces", {}))
+        response = await self._post("/describe_index_stats", {})
+        return list(response.json().get("namespaces", {}))
 
     async def drop(self, name: str) -> None:
         await self._post("/vectors/delete", {"namespace": name, "deleteAll": True}, [404])

@@ -11,6 +11,7 @@ from batonpass.memory.words import COMMON, Phrases, fold
 
 MAX_QUERY = 2000  # Characters. The rest of a longer one is ignored.
 _MAX_TERMS = 48
+_MAX_PERIODS = 12
 _MONTHS = [
     "January",
     "February",
@@ -35,6 +36,9 @@ _DATE = re.compile(
     r"|(?<=in )(?P<only_year>(?:19|20)\d\d))",
     re.IGNORECASE,
 )
+_ASKS_WHEN = re.compile(
+    r"\W*(when|how long|(in )?(what|which) (year|month|date|day))\b", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,9 @@ class Query:
 
 
 def _names(speakers: Iterable[str], text: str) -> list[tuple[str, str]]:
-    """Each speaker with what a query may call them: their whole name, and a first name that nobody
-    shares.
+    """Each speaker, paired with each name that a query may call them by.
+
+    That is their whole name, and also their first name if nobody shares it.
     """
     found = [(speaker, speaker) for speaker in speakers]
     first_names = Counter(fold(speaker).partition(" ")[0] for speaker, _ in found)
@@ -61,8 +66,9 @@ def _names(speakers: Iterable[str], text: str) -> list[tuple[str, str]]:
 
 
 def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
-    text = bare = text[:MAX_QUERY]
-    named: dict[str, int] = {}
+    text = text[:MAX_QUERY]
+    bare = text  # Without the speakers' names.
+    named: dict[str, int] = {}  # Where each speaker is first named.
     for speaker, spelling in _names(speakers, text):
         if spelling.casefold() in text.casefold():
             name = Phrases([spelling])
@@ -71,58 +77,62 @@ def read_query(text: str, speakers: Iterable[str], now: float) -> Query:
             for start, end in reversed(list(name.spans(bare))):
                 bare = bare[:start] + re.sub("^['\u2019]s", "", bare[end:])
     bare = " ".join(bare.split()) if terms_of(bare) else text
+    periods = [period for date in _DATE.finditer(text) for period in _periods(date, now)]
     return Query(
         text=bare,
         terms=list(dict.fromkeys(terms_of(bare)))[:_MAX_TERMS],
         speakers=sorted(named, key=named.__getitem__),
-        periods=[period for found in _DATE.finditer(text) for period in _periods(found, now)][:12],
-        asks_when=bool(
-            re.match(
-                r"\W*(when|how long|(in )?(what|which) (year|month|date|day))\b",
-                text,
-                re.IGNORECASE,
-            )
-        ),
+        periods=periods[:_MAX_PERIODS],
+        asks_when=bool(_ASKS_WHEN.match(text)),
     )
+
+
+def _whole_day(start: datetime) -> tuple[float, float]:
+    return start.timestamp(), (start + timedelta(days=1)).timestamp()
+
+
+def _whole_month(start: datetime) -> tuple[float, float]:
+    next_month = (start + timedelta(days=32)).replace(day=1)
+    return start.timestamp(), next_month.timestamp()
+
+
+def _whole_year(year: int) -> tuple[float, float]:
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    return start.timestamp(), start.replace(year=year + 1).timestamp()
 
 
 def _either_day(first: int, second: int, year: int) -> list[tuple[float, float]]:
-    """Some people put the day first, and some the month."""
-    readings = sorted(
-        {(month, day) for month, day in ((first, second), (second, first)) if month <= 12}
-    )
-    starts = [datetime(year, month, day, tzinfo=UTC) for month, day in readings]
-    return [(start.timestamp(), (start + timedelta(days=1)).timestamp()) for start in starts]
+    """Both readings of a date in numbers: some people put the day first, and some the month."""
+    readings = sorted({(first, second), (second, first)})
+    return [
+        _whole_day(datetime(year, month, day, tzinfo=UTC)) for month, day in readings if month <= 12
+    ]
+
+
+def _with_named_month(found: re.Match[str], now: float) -> list[tuple[float, float]]:
+    day = found["before"] or found["after"]
+    # "may" and "march" are words too. Alone, a month needs its capital, and must not come first.
+    is_surely_a_month = found["month"] in _MONTHS and found.start() > 0
+    if not (day or found["year"] or is_surely_a_month):
+        return []
+    month = [name[:3] for name in _MONTHS].index(found["month"][:3].title()) + 1
+    this_year = datetime.fromtimestamp(now, UTC).year
+    # A date without a year could be in any of the last few.
+    years = [int(found["year"])] if found["year"] else range(this_year, this_year - 6, -1)
+    if day:
+        return [_whole_day(datetime(year, month, int(day), tzinfo=UTC)) for year in years]
+    return [_whole_month(datetime(year, month, 1, tzinfo=UTC)) for year in years]
 
 
 def _periods(found: re.Match[str], now: float) -> list[tuple[float, float]]:
-    """A date without a year could be in any of the last few."""
+    """The start and end of each period that a match of `_DATE` could mean."""
     try:
         if found["iso"]:
-            start = datetime.fromisoformat(found["iso"]).replace(tzinfo=UTC)
-            return [(start.timestamp(), (start + timedelta(days=1)).timestamp())]
+            return [_whole_day(datetime.fromisoformat(found["iso"]).replace(tzinfo=UTC))]
         if found["numeric"]:
             return _either_day(*map(int, re.split("[./]", found["numeric"])))
-        if year := found["only_year"]:
-            return [
-                (
-                    datetime(int(year), 1, 1, tzinfo=UTC).timestamp(),
-                    datetime(int(year) + 1, 1, 1, tzinfo=UTC).timestamp(),
-                )
-            ]
-        day = found["before"] or found["after"]
-        if not (day or found["year"] or (found["month"] in _MONTHS and found.start())):
-            return []  # "may" and "march" are words too.
-        month = [name[:3] for name in _MONTHS].index(found["month"][:3].title()) + 1
-        this_year = datetime.fromtimestamp(now, UTC).year
-        years = [int(found["year"])] if found["year"] else range(this_year, this_year - 6, -1)
-        starts = [datetime(year, month, int(day or 1), tzinfo=UTC) for year in years]
-        ends = [
-            start + timedelta(days=1) if day else (start + timedelta(days=32)).replace(day=1)
-            for start in starts
-        ]
-        return [
-            (start.timestamp(), end.timestamp()) for start, end in zip(starts, ends, strict=True)
-        ]
+        if found["only_year"]:
+            return [_whole_year(int(found["only_year"]))]
+        return _with_named_month(found, now)
     except (ValueError, OverflowError):
         return []

@@ -1,4 +1,4 @@
-"""One search over turns, episodes, documents and finished work: gather candidates, then rank them."""
+"""One search over turns, episodes and documents: gather candidates, then rank them."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -24,11 +24,12 @@ from batonpass.store import documents, lookup, texts
 from batonpass.store.database import Database
 
 _CANDIDATES = 50  # From vectors and from keywords, in each scope.
-_WITH_NEIGHBOURS = 20
-# Read for one query, rarest words first. Commoner words still count in the ranking.
+_WITH_NEIGHBOURS = 20  # The best candidates of each list, whose neighbours are added.
+# The keyword index's entries that are read for one query, rarest words first. Commoner words still
+# count in the ranking.
 _POSTINGS = 8000
-_DATED = 80
-_EAST = 14 * 3600  # How much earlier a date can begin for a speaker.
+_DATED = 80  # Candidates from each period that a query names.
+_MAX_UTC_OFFSET = 14 * 3600  # How much earlier than in UTC a speaker's day can begin.
 _EMBED_AT_ONCE = 100  # A scope this small is embedded again on the spot when the model has changed.
 _RERANKED = 40
 
@@ -55,25 +56,28 @@ class Candidates:
     degraded: str | None
 
 
+class _VectorMatches(NamedTuple):
+    vector: Vectors | None  # The query's.
+    nearest: dict[int, list[list[int]]]  # By scope, as `Nearest.find` gives them.
+    degraded: str | None
+
+
 class Searcher:
     def __init__(
         self, database: Database, embedder: Embedder, indexer: Indexer, reranker: Reranker | None
     ) -> None:
-        self._database, self._embedder, self._indexer, self._reranker = (
-            database,
-            embedder,
-            indexer,
-            reranker,
-        )
+        self._database = database
+        self._embedder = embedder
+        self._indexer = indexer
+        self._reranker = reranker
         self.nearest = Nearest(database, indexer)
 
     async def search(
         self, users: Sequence[str], text: str, limit: int, closed: Container[str] = ()
     ) -> Hits:
-        """Only the scopes of `users` are looked at, and nothing that comes from a `closed` run is
-        ranked.
-        """
-        found, hits = await self.candidates(users, text, max(limit, _CANDIDATES), closed), Hits()
+        """The best hits among the texts of `users`, leaving out those from `closed` runs."""
+        found = await self.candidates(users, text, max(limit, _CANDIDATES), closed)
+        hits = Hits()
         hits.degraded = found.degraded
         if not found.rows:
             return hits
@@ -89,109 +93,117 @@ class Searcher:
         return hits
 
     async def _rerank(
-        self, reranker: Reranker, text: str, rows: list[Any], order: Any, first: Scores
+        self, reranker: Reranker, text: str, rows: list[Any], order: Any, first_scores: Scores
     ) -> Scores:
-        said = [
-            f"{rows[at].speaker}: {rows[at].text}" if rows[at].speaker else rows[at].text
-            for at in order
-        ]
-        total = 4 * np.log(first) + await reranker.score(text, said) / 3
+        """Adds the reranker's scores to the weighted sums that `ranking.score` began from."""
+        best = [rows[at] for at in order]
+        said = [f"{row.speaker}: {row.text}" if row.speaker else row.text for row in best]
+        total = 4 * np.log(first_scores) + await reranker.score(text, said) / 3
         return np.asarray(np.exp((total - total.max()) / 4))
 
     async def candidates(
         self, users: Sequence[str], text: str, each: int = _CANDIDATES, closed: Container[str] = ()
     ) -> Candidates:
+        """The texts worth ranking, with their features. Each scope gives `each` by each method."""
         scopes = await self._scopes(users) if text.strip() else []
         if not scopes:
             return Candidates([], {}, None)
         as_of = AS_OF.get()
-        query = read_query(
-            text, {speaker for scope in scopes for speaker in scope.speakers}, as_of or time.time()
-        )
-        (collection, worded), (vector, near, degraded) = await asyncio.gather(
+        speakers = {speaker for scope in scopes for speaker in scope.speakers}
+        query = read_query(text, speakers, as_of or time.time())
+        (collection, by_words), by_meaning = await asyncio.gather(
             self._database.read(_by_words, scopes, query, each),
             self._by_meaning(scopes, query, each),
         )
+        vector = by_meaning.vector
+
+        def is_usable(row: Any) -> bool:
+            if vector is not None and row.embedder != self._embedder.name:
+                return False
+            return texts.run_of(row) not in closed and _was_there(row, as_of)
 
         def gather(connection: Connection) -> Candidates:
-            lists = {scope.id: [*near.get(scope.id, []), worded[scope.id]] for scope in scopes}
-            rows = [
-                r
-                for r in _gather(connection, query, lists)
-                if vector is None or r.embedder == self._embedder.name
-            ]
-            rows = [
-                row for row in rows if texts.run_of(row) not in closed and _was_there(row, as_of)
-            ]
-            return Candidates(
-                rows, ranking.features(query, vector, rows, collection) if rows else {}, degraded
-            )
+            lists = {
+                scope.id: [*by_meaning.nearest.get(scope.id, []), by_words[scope.id]]
+                for scope in scopes
+            }
+            rows = [row for row in _gather(connection, query, lists) if is_usable(row)]
+            features = ranking.features(query, vector, rows, collection) if rows else {}
+            return Candidates(rows, features, by_meaning.degraded)
 
         return await self._database.read(gather)
 
-    async def _by_meaning(
-        self, scopes: Sequence[Any], query: Query, each: int
-    ) -> tuple[Vectors | None, dict[int, list[list[int]]], str | None]:
-        """The query's vector, each scope's nearest texts, and what had to be done without."""
+    async def _by_meaning(self, scopes: Sequence[Any], query: Query, each: int) -> _VectorMatches:
         if any(scope.embedder != self._embedder.name for scope in scopes):
-            return None, {}, "texts are being embedded with a new model, so only keywords were used"
-        [vector], near, degraded = await self._embedder.embed([query.text]), {}, None
+            why = "texts are being embedded with a new model, so only keywords were used"
+            return _VectorMatches(None, {}, why)
+        [vector] = await self._embedder.embed([query.text])
+        nearest = {}
+        degraded = None
         for scope in scopes:
-            near[scope.id], trouble = await self.nearest.find(scope, vector, each)
-            degraded = degraded or (trouble and f"{trouble}, so vectors were read from SQL")
-        return vector, near, degraded
+            nearest[scope.id], trouble = await self.nearest.find(scope, vector, each)
+            if trouble and not degraded:
+                degraded = f"{trouble}, so vectors were read from SQL"
+        return _VectorMatches(vector, nearest, degraded)
 
     async def _scopes(self, users: Sequence[str]) -> list[Any]:
+        """The users' scopes. Small ones that another model embedded are embedded again first."""
         scopes = await self._database.read(lookup.scopes_of, users)
-        if stale := [
-            s for s in scopes if s.embedder != self._embedder.name and s.size <= _EMBED_AT_ONCE
-        ]:
-            for scope in stale:
-                await self._indexer.embed_again(scope)
-            return await self._database.read(lookup.scopes_of, users)
-        return scopes
+        stale = [
+            scope
+            for scope in scopes
+            if scope.embedder != self._embedder.name and scope.size <= _EMBED_AT_ONCE
+        ]
+        if not stale:
+            return scopes
+        for scope in stale:
+            await self._indexer.embed_again(scope)
+        return await self._database.read(lookup.scopes_of, users)
 
 
 def _by_words(
     connection: Connection, scopes: Sequence[Any], query: Query, each: int
 ) -> tuple[Collection, dict[int, list[int]]]:
+    """The statistics for BM25, and the numbers of each scope's best matches by keyword."""
     counted = {scope.id: lookup.frequencies(connection, scope.id, query.terms) for scope in scopes}
-    overall = sum(map(Counter, counted.values()), Counter[int]())
     collection = Collection(
-        sum(scope.size for scope in scopes), sum(scope.length for scope in scopes), overall
+        size=sum(scope.size for scope in scopes),
+        length=sum(scope.length for scope in scopes),
+        frequencies=sum(map(Counter, counted.values()), Counter[int]()),
     )
-    return collection, {
-        id: _best_worded(connection, id, counts, collection, each) for id, counts in counted.items()
+    best = {
+        scope: _best_by_words(connection, scope, counts, collection, each)
+        for scope, counts in counted.items()
     }
+    return collection, best
 
 
 def _gather(
     connection: Connection, query: Query, by_scope: dict[int, list[list[int]]]
 ) -> list[Any]:
-    """The texts in each scope's lists, those beside the best of them, and those from when the query
-    asks about.
+    """The rows of the texts in each scope's lists, unless they have expired.
+
+    The neighbours of the best texts are added, and so are texts from the periods that the query
+    names.
     """
     rows: list[Any] = []
     for scope, lists in by_scope.items():
         numbers = {number for found in lists for number in found}
-        numbers.update(
-            lookup.neighbours(
-                connection, scope, {n for found in lists for n in found[:_WITH_NEIGHBOURS]}
-            )
-        )
+        best = {number for found in lists for number in found[:_WITH_NEIGHBOURS]}
+        numbers.update(lookup.neighbours(connection, scope, best))
         for start, end in query.periods:
             numbers.update(lookup.dated(connection, scope, start, end + LATE, _DATED))
-            numbers.update(
-                lookup.dated(connection, scope, start - _EAST, start, _DATED, zoned=True)
-            )
+            earliest = start - _MAX_UTC_OFFSET
+            numbers.update(lookup.dated(connection, scope, earliest, start, _DATED, zoned=True))
         rows += sorted(lookup.rows(connection, scope, numbers), key=lambda row: row.number)
     now = time.time()
     return [row for row in rows if row.expires is None or row.expires > now]
 
 
-def _best_worded(
+def _best_by_words(
     connection: Connection, scope: int, counts: dict[int, int], collection: Collection, limit: int
 ) -> list[int]:
+    """The texts whose matching terms are rarest in total. The newer wins a tie."""
     numbers: list[int] = []
     weights: list[float] = []
     for term in sorted(counts, key=lambda term: (counts[term], term)):
@@ -202,11 +214,15 @@ def _best_worded(
         weights += [collection.rarity(term)] * len(posted)
     distinct, places = np.unique(np.array(numbers, np.int64), return_inverse=True)
     totals = np.bincount(places, weights, len(distinct))
-    return list(distinct[np.lexsort((-distinct, -totals))[:limit]].tolist())
+    best = np.lexsort((-distinct, -totals))[:limit]
+    return list(distinct[best].tolist())
 
 
 def _was_there(row: Any, as_of: float | None) -> bool:
-    """Documents that people add are today's, since their earlier versions are not kept."""
+    """Whether a text existed at an earlier time.
+
+    A document that a person added always counts, since its earlier versions are not kept.
+    """
     return as_of is None or row.at <= as_of or (row.kind == documents.KIND and row.run is None)
 
 

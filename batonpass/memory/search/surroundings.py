@@ -1,4 +1,4 @@
-"""What the texts around a candidate say for it. A short message means little without them.
+"""Scoring a candidate by the texts around it, without which a short message means little.
 
 Distance in a thread is counted in words, so one long turn and the same words in a burst of messages
 are treated alike.
@@ -15,8 +15,9 @@ from batonpass.memory.embedding import Vectors
 Scores = NDArray[np.float64]
 
 _BLENDED = 4  # Texts on each side.
-# Words that carry meaning. Over such a distance, a text's say falls to about a third.
-NEAR, FAR = 20, 100
+# Distances, in words that carry meaning. Over such a distance, a text's weight falls to 1/e.
+NEAR = 20
+FAR = 100
 _APART = 100 * FAR  # Between threads.
 _TINY = 1e-9
 
@@ -32,15 +33,21 @@ class Surroundings:
         self._order = np.array(sorted(range(len(rows)), key=places.__getitem__))
         self._lengths = lengths
         self._starts = np.zeros(len(rows))
-        usual, end, last = lengths.mean() + 1, 0.0, None
+        usual_length = lengths.mean() + 1
+        end = 0.0
+        last_thread = None
+        last_position = 0
         for at in self._order:
             scope, thread, position = places[at]
-            if thread and last and last[:2] == (scope, thread):
-                # Past those that are no candidates.
-                self._starts[at] = end + usual * max(position - last[2] - 1, 0)
+            if thread and last_thread == (scope, thread):
+                # Leave room for the texts in between, which are not candidates.
+                skipped = max(position - last_position - 1, 0)
+                self._starts[at] = end + usual_length * skipped
             else:
                 self._starts[at] = end + _APART
-            end, last = float(self._starts[at] + lengths[at] + 1), places[at]
+            end = float(self._starts[at] + lengths[at] + 1)
+            last_thread = (scope, thread)
+            last_position = position
         self._ends = self._starts + lengths + 1
 
     def before(self, scores: Scores, distance: float) -> Scores:
@@ -51,7 +58,7 @@ class Surroundings:
         return _carried(scores, self._order[::-1], -self._ends / distance, -self._starts / distance)
 
     def around(self, scores: Scores, distance: float) -> Scores:
-        """A text's own score counts too."""
+        """For each text, the best of its own score and the faded scores on both sides."""
         best: Scores = np.max(
             [scores, self.before(scores, distance), self.after(scores, distance)], axis=0
         )
@@ -62,18 +69,21 @@ class Surroundings:
         weighted = (vectors * np.sqrt(self._lengths + 1)[:, None]).astype(np.float32)
         total = weighted.copy()
         for offset in range(1, _BLENDED + 1):
-            earlier, later = self._order[:-offset], self._order[offset:]
-            say = np.exp((self._ends[earlier] - self._starts[later]) / NEAR).astype(np.float32)[
-                :, None
-            ]
-            total[later] += say * weighted[earlier]
-            total[earlier] += say * weighted[later] / 2
+            earlier = self._order[:-offset]
+            later = self._order[offset:]
+            gap = self._starts[later] - self._ends[earlier]
+            fading = np.exp(-gap / NEAR).astype(np.float32)[:, None]
+            total[later] += fading * weighted[earlier]
+            total[earlier] += fading * weighted[later] / 2
         blended: Vectors = total / np.maximum(np.linalg.norm(total, axis=1, keepdims=True), _TINY)
         return blended
 
 
 def _carried(scores: Scores, order: Any, starts: Scores, ends: Scores) -> Scores:
-    """Fading is a subtraction among logarithms, so one running maximum carries every score along."""
+    """For each text, the best faded score among those that come before it in `order`.
+
+    Among logarithms, fading is a subtraction, so one running maximum does it for every text.
+    """
     best = np.maximum.accumulate(np.log(scores[order] + _TINY) + ends[order])
     found = np.zeros(len(scores))
     found[order[1:]] = np.exp(best[:-1] - starts[order[1:]])

@@ -1,5 +1,6 @@
-"""The terms by which a text is found: its words' stems, and their parts in scripts that join words
-together.
+"""The terms by which a text is found.
+
+They are its words' stems and, in scripts that join words together, the parts of its words.
 """
 
 import re
@@ -40,6 +41,7 @@ def _parts(word: str) -> list[str]:
 
 
 def terms_of(text: str) -> list[int]:
+    """The hashes of a text's terms, in order."""
     found: list[str] = []
     for word in words(text):
         if word not in COMMON:
@@ -49,5 +51,5 @@ def terms_of(text: str) -> list[int]:
 
 
 def packed_terms(text: str) -> bytes:
-    """As they are stored."""
+    """A text's terms in the form in which they are stored."""
     return np.array(terms_of(text), np.uint32).tobytes()
