@@ -30,50 +30,62 @@ from batonpass.store.database import Database
 
 Chore = Coroutine[Any, Any, None]
 
-_NOTION_POLLS, _INSTANTLY_POLLS = 30, 3  # Their periods, in `poll_seconds`.
+# How often each service is polled, as a multiple of `poll_seconds`.
+_NOTION_POLLS = 30
+_INSTANTLY_POLLS = 3
 
 
 def mirrors_for(settings: Settings, database: Database) -> list[Mirror]:
     post = PostOffice(settings, database)
-    wanted: list[tuple[object, Callable[[], Mirror]]] = [
-        (post.is_on, lambda: Threads(post, database)),
-        (post.is_on and settings.mail_reviewers, lambda: Approvals(post, database)),
-        (settings.webhook_url, lambda: Webhook(settings, database)),
-        (settings.hubspot_key, lambda: HubSpot(settings, database)),
-        (settings.notion_log, lambda: NotionLog(settings, database)),
-        (settings.redis_url, lambda: Redis(settings, database)),
-    ]
-    return [make() for is_on, make in wanted if is_on]
+    mirrors: list[Mirror] = []
+    if post.is_on:
+        mirrors.append(Threads(post, database))
+        if settings.mail_reviewers:
+            mirrors.append(Approvals(post, database))
+    if settings.webhook_url:
+        mirrors.append(Webhook(settings, database))
+    if settings.hubspot_key:
+        mirrors.append(HubSpot(settings, database))
+    if settings.notion_log:
+        mirrors.append(NotionLog(settings, database))
+    if settings.redis_url:
+        mirrors.append(Redis(settings, database))
+    return mirrors
 
 
 def checks_for(memory: Memory, pipeline: str) -> dict[str, Callable[[], Awaitable[str]]]:
-    """Each makes one harmless call with a service's credentials."""
+    """A check for each service that is on, which makes one harmless call with its credentials."""
     settings, database = memory.settings, memory.database
     post = PostOffice(settings, database)
-    wanted: dict[str, tuple[object, Callable[[], Awaitable[str]]]] = {
-        "mail": (not post.is_local, lambda: post.check(pipeline)),
-        "hubspot": (settings.hubspot_key, lambda: HubSpot(settings, database).check()),
-        "notion": (settings.notion_key, lambda: Notion(settings, database).check()),
-        "instantly": (settings.instantly_key, lambda: Instantly(memory).check()),
-        "redis": (settings.redis_url, lambda: Redis(settings, database).check()),
-        "pinecone": (settings.pinecone_key, lambda: Pinecone(settings, database).check()),
-    }
-    return {name: check for name, (is_on, check) in wanted.items() if is_on}
+    checks: dict[str, Callable[[], Awaitable[str]]] = {}
+    if not post.is_local:
+        checks["mail"] = lambda: post.check(pipeline)
+    if settings.hubspot_key:
+        checks["hubspot"] = lambda: HubSpot(settings, database).check()
+    if settings.notion_key:
+        checks["notion"] = lambda: Notion(settings, database).check()
+    if settings.instantly_key:
+        checks["instantly"] = lambda: Instantly(memory).check()
+    if settings.redis_url:
+        checks["redis"] = lambda: Redis(settings, database).check()
+    if settings.pinecone_key:
+        checks["pinecone"] = lambda: Pinecone(settings, database).check()
+    return checks
 
 
 async def chores(
     memory: Memory, temporal: Temporal, pipelines: Mapping[str, type[Pipeline]], judge: MailJudge
 ) -> list[Chore]:
+    """The loops that a worker runs in the background: polls, and a relay for each mirror."""
     settings, database = memory.settings, memory.database
-    client, post, every = (
-        Client(settings, database, temporal),
-        PostOffice(settings, database),
-        settings.poll_seconds,
-    )
-    mirrors, polls = mirrors_for(settings, database), list[Chore]()
+    client = Client(settings, database, temporal)
+    post = PostOffice(settings, database)
+    every = settings.poll_seconds
+    mirrors = mirrors_for(settings, database)
+    polls: list[Chore] = []
 
     def shared(what: str, work: Callable[[], Awaitable[object]], period: float) -> Chore:
-        """Done by one worker at a time, since a service's limits are for them all."""
+        """A chore that one worker does at a time, since all share the service's limits."""
 
         async def in_turn() -> None:
             if await database.write(facts.take_turn, what, time.time(), period):
@@ -83,7 +95,7 @@ async def chores(
 
     for mirror in mirrors:
         await database.write(outbox.register, mirror.name, time.time())
-    if settings.metrics_port:  # Other workers need not import a web server.
+    if settings.metrics_port:  # Imported here, since other workers need no web server.
         from batonpass.operations.monitoring import Monitor
         from batonpass.stack.web import listen
 
@@ -92,21 +104,14 @@ async def chores(
         )
         polls.append(Monitor(database, temporal).serve(listening))
     if post.imap_url or post.is_local:
-        sorter = Sorter(
-            client,
-            post,
-            judge,
-            {name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()},
-        )
+        starters = {
+            name: getattr(pipeline, "from_mail", None) for name, pipeline in pipelines.items()
+        }
+        sorter = Sorter(client, post, judge, starters)
         polls.append(forever("reading mail", sorter.poll, 1 if post.is_local else every))
     if settings.notion_sources:
         polls.append(shared("syncing Notion", NotionSync(memory).sync, _NOTION_POLLS * every))
     if settings.instantly_key:
-        polls.append(
-            shared(
-                "reading Instantly",
-                partial(Instantly(memory).poll, client, judge),
-                _INSTANTLY_POLLS * every,
-            )
-        )
+        poll = partial(Instantly(memory).poll, client, judge)
+        polls.append(shared("reading Instantly", poll, _INSTANTLY_POLLS * every))
     return [*polls, *(Relay(memory, mirror).run() for mirror in mirrors)]

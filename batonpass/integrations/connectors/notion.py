@@ -22,40 +22,44 @@ _COLUMNS = {
     "Text": "rich_text",
     "When": "date",
 }
-_ITEM, _ITEMS = 1000, 30  # Notion takes 2,000 UTF-16 units an item, and 500 KB a request.
+# Notion takes 2,000 UTF-16 units in an item of rich text, and 500 KB in a request.
+_ITEM_CHARACTERS = 1000
+_MAX_ITEMS = 30
 
 
 def notion_id(given: str) -> str:
-    """From an id, with or without hyphens, or from a page's link."""
-    if not (
-        found := re.search(
-            r"([0-9a-f]{32})$", given.partition("?")[0].strip().replace("-", "").lower()
-        )
-    ):
+    """The 32 digits of an id, given with or without hyphens, or in a page's link."""
+    bare = given.partition("?")[0].strip().replace("-", "").lower()
+    found = re.search(r"([0-9a-f]{32})$", bare)
+    if not found:
         raise SetupError(f"{given!r} is neither a Notion id nor a link to a page.")
     return found[1]
 
 
 class Notion(HttpApi):
     def __init__(self, settings: Settings, database: Database) -> None:
-        limiter, version = Limiter(settings, database), {"Notion-Version": VERSION}
+        limiter = Limiter(settings, database)
+        headers = {"Notion-Version": VERSION}
         super().__init__(
-            "notion", settings.notion_url, limiter, version, key=settings.notion_key, timeout=70
+            "notion", settings.notion_url, limiter, headers, key=settings.notion_key, timeout=70
         )
 
     async def check(self) -> str:
-        return f"connected as {(await self.json('GET', '/users/me')).get('name')}"
+        me = await self.json("GET", "/users/me")
+        return f"connected as {me.get('name')}"
 
     async def data_sources(self, database: str) -> list[str] | None:
+        """The ids of a database's data sources, or None if the id is not a live database's."""
         found = await self.json("GET", f"/databases/{database}", allow=[400, 404])
-        return (
-            None
-            if found is None or found.get("in_trash")
-            else [source["id"] for source in found["data_sources"]]
-        )
+        if found is None or found.get("in_trash"):
+            return None
+        return [source["id"] for source in found["data_sources"]]
 
     async def rows(self, source: str) -> AsyncIterator[Json]:
-        """A query stops at 10,000 rows, so it is begun again from the last row's time of creation."""
+        """Every row of a data source, oldest first.
+
+        A query stops at 10,000 rows, so another begins from the last row's time of creation.
+        """
         query: dict[str, Json] = {
             "page_size": 100,
             "sorts": [{"timestamp": "created_time", "direction": "ascending"}],
@@ -77,16 +81,20 @@ class Notion(HttpApi):
                 raise SetupError(
                     "A Notion database has more rows from one minute than a query can list."
                 )
-            query = {name: query[name] for name in ("page_size", "sorts")} | {"filter": window}
+            query = {"page_size": query["page_size"], "sorts": query["sorts"], "filter": window}
 
     async def children(self, block: str) -> AsyncIterator[Json]:
-        """Nothing for a block that cannot be listed: an unsupported one, or one synced from an
-        unshared page.
+        """The blocks directly under a block.
+
+        A block that is unsupported, or synced from an unshared page, cannot be listed and has none.
         """
-        path, cursor = f"/blocks/{block}/children", dict[str, str]()
-        while page := await self.json(
-            "GET", path, params={"page_size": 100} | cursor, allow=[] if cursor else [400, 404]
-        ):
+        path = f"/blocks/{block}/children"
+        cursor: dict[str, str] = {}
+        while True:
+            allow = [] if cursor else [400, 404]
+            page = await self.json("GET", path, params={"page_size": 100} | cursor, allow=allow)
+            if not page:
+                return
             for child in page["results"]:
                 yield child
             if not page["has_more"]:
@@ -94,64 +102,58 @@ class Notion(HttpApi):
             cursor = {"start_cursor": page["next_cursor"]}
 
     async def markdown(self, page: str) -> str:
-        found = await self.json("GET", f"/pages/{page}/markdown", allow=[400, 404]) or {
-            "markdown": ""
-        }
-        rest = (
-            [await self.markdown(block) for block in found["unknown_block_ids"] if block != page]
-            if found.get("truncated")
-            else []
-        )
+        found = await self.json("GET", f"/pages/{page}/markdown", allow=[400, 404])
+        if not found:
+            return ""
+        rest = []
+        if found.get("truncated"):
+            blocks = [block for block in found["unknown_block_ids"] if block != page]
+            rest = [await self.markdown(block) for block in blocks]
         return "\n\n".join([found["markdown"], *rest])
 
 
-def _text(text: str) -> list[Json]:
-    return [
-        {"text": {"content": text[at : at + _ITEM]}}
-        for at in range(0, min(len(text), _ITEM * _ITEMS), _ITEM)
-    ]
+def _rich_text(text: str) -> list[Json]:
+    length = min(len(text), _ITEM_CHARACTERS * _MAX_ITEMS)
+    starts = range(0, length, _ITEM_CHARACTERS)
+    return [{"text": {"content": text[start : start + _ITEM_CHARACTERS]}} for start in starts]
 
 
 class NotionLog:
+    """A mirror that adds a row to a Notion database for each output and decision."""
+
     name = "notion"
 
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database, self._api = settings, database, Notion(settings, database)
-        self._place: tuple[str, str] | None = None
+        self._settings = settings
+        self._database = database
+        self._api = Notion(settings, database)
+        self._destination: tuple[str, str] | None = None
 
     async def _prepared(self) -> tuple[str, str]:
-        """The data source and its title column. Columns that it lacks are added."""
-        if self._place is None:
-            if not (
-                sources := await self._api.data_sources(notion_id(self._settings.notion_log or ""))
-            ):
-                raise SetupError(
-                    "BATONPASS_NOTION_LOG is not a database that is shared with the connection."
-                )
-            has = (await self._api.json("GET", f"/data_sources/{sources[0]}"))["properties"]
-            if lacking := {
-                name: {kind: dict[str, Json]()}
-                for name, kind in _COLUMNS.items()
-                if name not in has
-            }:
-                await self._api.json(
-                    "PATCH", f"/data_sources/{sources[0]}", {"properties": lacking}
-                )
-            self._place = (
-                sources[0],
-                next(name for name, column in has.items() if column["type"] == "title"),
+        """The data source and its title column. The first call adds any columns that it lacks."""
+        if self._destination is not None:
+            return self._destination
+        sources = await self._api.data_sources(notion_id(self._settings.notion_log or ""))
+        if not sources:
+            raise SetupError(
+                "BATONPASS_NOTION_LOG is not a database that is shared with the connection."
             )
-        return self._place
+        path = f"/data_sources/{sources[0]}"
+        columns = (await self._api.json("GET", path))["properties"]
+        missing: Json = {name: {kind: {}} for name, kind in _COLUMNS.items() if name not in columns}
+        if missing:
+            await self._api.json("PATCH", path, {"properties": missing})
+        title = next(name for name, column in columns.items() if column["type"] == "title")
+        self._destination = sources[0], title
+        return self._destination
 
     def wants(self, run: RunInfo, event: Event) -> bool:
         return has_entry(event)
 
     async def deliver(self, delivery: Delivery) -> None:
-        (source, title), (heading, text), run = (
-            await self._prepared(),
-            entry(delivery.event),
-            delivery.run,
-        )
+        source, title = await self._prepared()
+        heading, text = entry(delivery.event)
+        run = delivery.run
         cells = {
             "Key": delivery.id,
             "Run": run.id,
@@ -160,18 +162,17 @@ class NotionLog:
             "Text": text,
         }
         properties: dict[str, Json] = {
-            name: {"rich_text": _text(cell)} for name, cell in cells.items()
+            name: {"rich_text": _rich_text(cell)} for name, cell in cells.items()
         }
         properties |= {
-            title: {"title": _text(heading)},
+            title: {"title": _rich_text(heading)},
             "When": {"date": {"start": delivery.event.at.isoformat()}},
         }
 
         async def exists() -> bool:
             keyed = {"filter": {"property": "Key", "rich_text": {"equals": delivery.id}}}
-            return bool(
-                (await self._api.json("POST", f"/data_sources/{source}/query", keyed))["results"]
-            )
+            found = await self._api.json("POST", f"/data_sources/{source}/query", keyed)
+            return bool(found["results"])
 
         row = {"parent": {"data_source_id": source}, "properties": properties}
         notes = await MirrorNotes.open(self._database, self.name, delivery)

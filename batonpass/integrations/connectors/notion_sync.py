@@ -14,15 +14,15 @@ from batonpass.store.texts import TEAM
 
 _FACT = "notion pages"
 # Edit times are floored to the minute, so a page is read again until its time is this old.
-_SETTLED = 120
+_SETTLED_SECONDS = 120
 
 
 def _plain(value: Json) -> str:
-    """Any property's value."""
+    """The value of a property of any type, as plain text."""
     if isinstance(value, list):
-        return (
-            "" if value and isinstance(value[0], dict) and "plain_text" in value[0] else ", "
-        ).join(map(_plain, value))
+        is_rich_text = value and isinstance(value[0], dict) and "plain_text" in value[0]
+        separator = "" if is_rich_text else ", "
+        return separator.join(map(_plain, value))
     if not isinstance(value, dict):
         return "" if value is None else str(value)
     names = ("plain_text", "name", "start", value.get("type"))
@@ -31,26 +31,33 @@ def _plain(value: Json) -> str:
 
 class NotionSync:
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._api = memory, Notion(memory.settings, memory.database)
+        self._memory = memory
+        self._api = Notion(memory.settings, memory.database)
 
     async def sync(self) -> list[Filed]:
-        """All is listed each time, which is the only way to see a deletion.
+        """Stores the pages that have changed, and removes those that are gone.
 
-        Nothing is removed after an error.
+        Every page is listed each time, which is the only way to see a deletion. After an error,
+        nothing is removed.
         """
-        database, seen, report = self._memory.database, dict[str, Json](), []
+        database = self._memory.database
         known = await database.read(facts.get, _FACT) or {}
-        async for page in self._pages(
-            [notion_id(source) for source in self._memory.settings.notion_sources]
-        ):
-            id, edited = notion_id(page["id"]), page["last_edited_time"]
+        roots = [notion_id(source) for source in self._memory.settings.notion_sources]
+        seen: dict[str, Json] = {}
+        report = []
+        async for page in self._pages(roots):
+            id = notion_id(page["id"])
+            edited = page["last_edited_time"]
             if id in seen:
                 continue
-            seen[id] = known.get(id)
-            if not (seen[id] and seen[id]["settled"] == edited):
-                settled = time.time() - datetime.fromisoformat(edited).timestamp() > _SETTLED
-                report.append(filed := await self._file(id, page))
-                seen[id] = {"name": filed.name, "settled": edited if settled else None}
+            before = known.get(id)
+            if before and before["settled"] == edited:
+                seen[id] = before
+                continue
+            age = time.time() - datetime.fromisoformat(edited).timestamp()
+            filed = await self._store(id, page)
+            report.append(filed)
+            seen[id] = {"name": filed.name, "settled": edited if age > _SETTLED_SECONDS else None}
         names = {kept["name"] for kept in seen.values()}
         for row in await database.read(documents.of, TEAM):
             if row.name.startswith("notion/") and row.path is None and row.name not in names:
@@ -58,40 +65,31 @@ class NotionSync:
         await database.write(facts.put, _FACT, seen)
         return report
 
-    async def _file(self, id: str, page: Json) -> Filed:
-        cells = {
-            name: _plain(cell)
-            for name, cell in page["properties"].items()
-            if cell["type"] != "title"
-        }
-        title = (
-            " ".join(
-                "".join(
-                    _plain(cell) for cell in page["properties"].values() if cell["type"] == "title"
-                ).split()
-            )
-            or "Untitled"
-        )
-        lines = [
-            f"# {title}",
-            "",
-            *(f"{name}: {cell}" for name, cell in cells.items() if cell),
-            "",
-            await self._api.markdown(id),
-        ]
-        return await self._memory.add_document(
-            None, tidy(f"notion/{clip(title, 100)} ({id[-12:]})"), tidy("\n".join(lines))
-        )
+    async def _store(self, id: str, page: Json) -> Filed:
+        title = ""
+        properties = []
+        for name, cell in page["properties"].items():
+            text = _plain(cell)
+            if cell["type"] == "title":
+                title += text
+            elif text:
+                properties.append(f"{name}: {text}")
+        title = " ".join(title.split()) or "Untitled"
+        lines = [f"# {title}", "", *properties, "", await self._api.markdown(id)]
+        document = tidy(f"notion/{clip(title, 100)} ({id[-12:]})")
+        return await self._memory.add_document(None, document, tidy("\n".join(lines)))
 
     async def _pages(self, ids: list[str]) -> AsyncIterator[Json]:
+        """The rows of each database, and each page with all that is under it."""
         for id in ids:
-            if (sources := await self._api.data_sources(id)) is not None:
+            sources = await self._api.data_sources(id)
+            if sources is not None:
                 for source in sources:
                     async for row in self._api.rows(source):
                         yield row
-            elif (
-                page := await self._api.json("GET", f"/pages/{id}", allow=[400, 404])
-            ) and not page.get("in_trash"):
+                continue
+            page = await self._api.json("GET", f"/pages/{id}", allow=[400, 404])
+            if page and not page.get("in_trash"):
                 yield page
                 async for inner in self._pages(await self._within(id)):
                     yield inner

@@ -1,4 +1,4 @@
-"""Redis as a mirror, for fast readers: each run's latest checkpoint, and one stream of transitions."""
+"""Redis as a mirror, for fast reads: each run's latest checkpoint, and a stream of transitions."""
 
 from typing import Any
 
@@ -12,8 +12,11 @@ from batonpass.settings import Settings
 from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
-STREAM, RUN, ID = "batonpass:transitions", "batonpass:run:", "batonpass:id:"
-_KEPT_SECONDS, _KEPT_TRANSITIONS = 30 * 86400, 100_000
+STREAM = "batonpass:transitions"
+RUN = "batonpass:run:"  # Followed by a run's key.
+ID = "batonpass:id:"  # Followed by a run's id. It points to the latest run with that id.
+_KEPT_SECONDS = 30 * 86400
+_KEPT_TRANSITIONS = 100_000
 _STATUS = {"review_opened": "review", "parked": "parked"}
 # One script, so that a repeated or late event changes nothing.
 _APPLY = f"""
@@ -42,7 +45,8 @@ class Redis:
             raise SetupError(
                 "BATONPASS_REDIS_URL needs a driver: install batonpass with the `redis` extra."
             ) from None
-        self._database, self._lanes = database, Limiter(settings, database)
+        self._database = database
+        self._limiter = Limiter(settings, database)
         self._redis: Any = Redis.from_url(
             settings.redis_url or "", socket_timeout=10, socket_connect_timeout=10, retry=None
         )
@@ -50,7 +54,7 @@ class Redis:
     async def _command(self, *words: object) -> Any:
         from redis.exceptions import AuthenticationError, RedisError
 
-        async with self._lanes.calling(self.name):
+        async with self._limiter.calling(self.name):
             try:
                 return await self._redis.execute_command(*words)
             except RedisError as error:
@@ -72,29 +76,20 @@ class Redis:
         run, event = delivery.run, delivery.event
         snapshot = await self._database.read(snapshot_at, delivery) if is_handoff(event) else None
         step = snapshot and snapshot.plan.steps.get(event.state or "")
-        status = event.details.get("status") or _STATUS.get(
-            event.kind, "waiting" if step and step.kind == "wait" else "running"
-        )
+        usual = "waiting" if step and step.kind == "wait" else "running"
+        status = event.details.get("status") or _STATUS.get(event.kind, usual)
         fields = {
             "id": run.id,
             "pipeline": run.pipeline,
             "user": run.user,
             "kind": event.kind,
             "state": event.state or "",
+            "status": status,
+            "at": event.at.isoformat(),
         }
-        fields |= {"status": status, "at": event.at.isoformat()}
-        head = (
-            event.number,
-            run.started_at.timestamp(),
-            run.key,
-            encode(snapshot.checkpoint.data()) if snapshot else "",
-        )
-        keys = RUN + run.key, ID + run.id, STREAM
-        await self._command(
-            "EVAL",
-            _APPLY,
-            len(keys),
-            *keys,
-            *head,
-            *(part for field in fields.items() for part in field),
-        )
+        checkpoint = encode(snapshot.checkpoint.data()) if snapshot else ""
+        keys = (RUN + run.key, ID + run.id, STREAM)
+        arguments: list[object] = [event.number, run.started_at.timestamp(), run.key, checkpoint]
+        for name, value in fields.items():
+            arguments += [name, value]
+        await self._command("EVAL", _APPLY, len(keys), *keys, *arguments)

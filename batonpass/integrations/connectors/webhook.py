@@ -1,6 +1,6 @@
-"""Tells people of a new review or dead letter.
+"""A webhook that tells people of a new review or dead letter.
 
-It sends names and a link, and none of the content.
+It sends names and a link, and none of the run's content.
 """
 
 import html
@@ -31,59 +31,58 @@ class Webhook:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         assert settings.webhook_url is not None
-        self._settings, self._service = (
-            settings,
-            HttpApi(self.name, settings.webhook_url, Limiter(settings, database)),
-        )
-        usual = (
-            "slack" if urlsplit(settings.webhook_url).hostname == "hooks.slack.com" else "standard"
-        )
-        self._slack = (settings.webhook_format or usual) == "slack"
+        self._settings = settings
+        self._service = HttpApi(self.name, settings.webhook_url, Limiter(settings, database))
+        host = urlsplit(settings.webhook_url).hostname
+        default_format = "slack" if host == "hooks.slack.com" else "standard"
+        self._slack = (settings.webhook_format or default_format) == "slack"
         self._signer = _signer(settings)
 
     def wants(self, run: RunInfo, event: Event) -> bool:
-        return event.kind in _REVIEWS or (
-            event.kind in ("parked", "stuck", "ended") and bool(event.details.get("cause"))
-        )
+        if event.kind in ("parked", "stuck", "ended"):
+            return bool(event.details.get("cause"))
+        return event.kind in _REVIEWS
 
     async def deliver(self, delivery: Delivery) -> None:
-        run, event, console = delivery.run, delivery.event, console_url(self._settings)
-        review, cause, group = (event.details.get(name) for name in ("review", "cause", "to"))
-        link = f"{console}/reviews/{quote(review)}" if review else f"{console}/runs/{run.key}"
-        happened = _REVIEWS.get(event.kind, f"needs attention: {cause}")
-        text = (
-            f"{run.pipeline} run {run.id}{f', {event.state}' if event.state else ''} "
-            f"{happened}{f' (for {group})' if group else ''}"
-        )
-        if self._slack:
-            body = {
-                "text": f"{html.escape(text, quote=False)}. <{link}|Open it>",
-                "unfurl_links": False,
-            }
-        else:
-            about = {
-                "run": run.id,
-                "pipeline": run.pipeline,
-                "state": event.state,
-                "review": review,
-                "cause": cause,
-                "to": group,
-            }
-            body = {
-                "id": delivery.id,
-                "type": event.kind if review else "dead_letter",
-                "text": text,
-                "link": link,
-            } | about
-        content = json.dumps(body).encode()
+        content = json.dumps(self._body(delivery)).encode()
         await self._service.request(
             "POST", content=content, headers=self._headers(delivery.id, content)
         )
 
+    def _body(self, delivery: Delivery) -> dict[str, object]:
+        run, event = delivery.run, delivery.event
+        review = event.details.get("review")
+        cause = event.details.get("cause")
+        group = event.details.get("to")
+        console = console_url(self._settings)
+        link = f"{console}/reviews/{quote(review)}" if review else f"{console}/runs/{run.key}"
+        in_state = f", {event.state}" if event.state else ""
+        happened = _REVIEWS.get(event.kind, f"needs attention: {cause}")
+        for_group = f" (for {group})" if group else ""
+        text = f"{run.pipeline} run {run.id}{in_state} {happened}{for_group}"
+        if self._slack:
+            return {
+                "text": f"{html.escape(text, quote=False)}. <{link}|Open it>",
+                "unfurl_links": False,
+            }
+        return {
+            "id": delivery.id,
+            "type": event.kind if review else "dead_letter",
+            "text": text,
+            "link": link,
+            "run": run.id,
+            "pipeline": run.pipeline,
+            "state": event.state,
+            "review": review,
+            "cause": cause,
+            "to": group,
+        }
+
     def _headers(self, id: str, content: bytes) -> dict[str, str]:
-        headers, now = {"Content-Type": "application/json"}, datetime.now(UTC)
+        headers = {"Content-Type": "application/json"}
         if self._slack:
             return headers
+        now = datetime.now(UTC)
         signature = self._signer.sign(id, now, content.decode())
         return headers | {
             "webhook-id": id,
@@ -97,5 +96,6 @@ def _signer(settings: Settings) -> standardwebhooks.Webhook:
         return standardwebhooks.Webhook(settings.webhook_secret or settings.signing_secret())
     except Exception:  # The package has no one class for a secret that it cannot use.
         raise SetupError(
-            "BATONPASS_WEBHOOK_SECRET must be Base64. `openssl rand -base64 32` makes such a secret."
+            "BATONPASS_WEBHOOK_SECRET must be Base64. "
+            "`openssl rand -base64 32` makes such a secret."
         ) from None

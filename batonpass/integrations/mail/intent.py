@@ -1,10 +1,11 @@
-"""What a person means by their mail: a wish to hear no more, or a verdict. Small local classifiers
-judge it.
+"""Judging with small local classifiers whether a mail opts out, or gives a verdict.
 
-They read only English, so nothing in another language is taken for either, or passed as ordinary.
+The classifiers read only English. Mail in another language is never taken for either, nor passed as
+ordinary.
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from batonpass.integrations.mail.language import is_all_english, looks_foreign
@@ -12,26 +13,33 @@ from batonpass.memory.classifier import Classifier
 
 Verdict = tuple[Literal["approve", "reject"], str]  # With its note.
 
-_OPT_OUTS, _VERDICTS = Classifier("optouts"), Classifier("verdicts")
-_SURE = 0.8
-# A needless hold costs a click, and a missed opt-out breaks the law.
-_LIKELY, _POSSIBLE = 0.7, 0.03
+_OPT_OUTS = Classifier("optouts")
+_VERDICTS = Classifier("verdicts")
+_SURE = 0.8  # The score that a verdict needs.
+# The scores from which a mail is an opt-out, and from which it is held for a person. The second is
+# low, since a needless hold costs a click, and a missed opt-out breaks the law.
+_LIKELY = 0.7
+_POSSIBLE = 0.03
 _MAX_PARTS = 60
 _FEW_WORDS = 6
 # The word that our request asks for.
 _REJECT = re.compile(r"\W*reject(?:ed)?\b[ \t:,.!-]*", re.IGNORECASE)
 
 
-def _parts(text: str, marks: str) -> list[str]:
-    """Lines that a mail program wrapped are joined again."""
+def _parts(text: str, punctuation: str) -> list[str]:
+    """Splits text at line ends, dashes and `punctuation`, after rejoining wrapped lines."""
     unwrapped = re.sub(r"(?m)^(.{55,}[^\s.!?:])\n(?=\w)", r"\1 ", text.replace("\u2019", "'"))
-    parts = re.split(rf"\n|(?<=[{marks}])\s+|\s[-\u2013\u2014|]+\s", unwrapped)
+    parts = re.split(rf"\n|(?<=[{punctuation}])\s+|\s[-\u2013\u2014|]+\s", unwrapped)
     return [part.strip() for part in parts if re.search(r"\w", part)]
 
 
 def opts_out(text: str, subject: str = "", writer: str = "") -> bool | None:
-    """None when unsure. It goes by the sentence that is most like an opt-out. It blocks."""
-    body, heading = _parts(text, ".!?"), _parts(subject, ".!?")
+    """Whether the writer asks to hear no more, or None if unsure. This blocks.
+
+    The sentence that is most like an opt-out decides.
+    """
+    heading = _parts(subject, ".!?")
+    body = _parts(text, ".!?")
     body = list(dict.fromkeys(body[:_MAX_PARTS] + body[-_MAX_PARTS:]))
     if not is_all_english(body, writer):
         return None
@@ -40,41 +48,50 @@ def opts_out(text: str, subject: str = "", writer: str = "") -> bool | None:
             return None
         heading = []  # Above English sentences, it is likely a rare word, such as a product's name.
     judged = _OPT_OUTS.judge(heading + body)
-    chance = max((said["optout"] for said in judged), default=0)
-    return True if chance >= _LIKELY else None if chance >= _POSSIBLE else False
+    chance = max((scores["optout"] for scores in judged), default=0)
+    if chance >= _LIKELY:
+        return True
+    if chance >= _POSSIBLE:
+        return None
+    return False
 
 
 def verdict(text: str, writer: str = "") -> Verdict | None:
-    """An approval counts only if all else is courtesy, since the rest may be a condition.
+    """A reviewer's verdict, or None if the text gives no plain one. This blocks.
 
-    It blocks.
+    An approval counts only if all else is courtesy, since the rest may be a condition.
     """
     clauses = _parts(text, ".!?,;:")
-    judged = list(zip(clauses, _VERDICTS.judge(clauses[:_MAX_PARTS]), strict=False))
-    if not (
-        meant := [
-            (clause, said)
-            for clause, said in judged
-            if said["courtesy"] < max(0.7, said["approve"])
-        ]
-    ):
+    judged = zip(clauses, _VERDICTS.judge(clauses[:_MAX_PARTS]), strict=False)
+    meant = [(clause, scores) for clause, scores in judged if not _is_courtesy(scores)]
+    if not meant:
         return None
-    first, said = meant[0]
-    approving = [
-        said["approve"] >= _SURE and not re.search(r"[\d?]", clause) for clause, said in meant
-    ]
+    approving = [_approves(clause, scores) for clause, scores in meant]
     is_readable = is_all_english(_parts(text, ".!?")[:_MAX_PARTS], writer)
     if all(approving) and is_readable and len(clauses) <= _MAX_PARTS:
         return "approve", ""
-    rest = text[max(text.replace("\u2019", "'").find(first[:20]), 0) :].strip()
-    if _REJECT.match(rest) and "?" not in first:
+    first, first_scores = meant[0]
+    if "?" in first:
+        return None
+    start = max(text.replace("\u2019", "'").find(first[:20]), 0)
+    rest = text[start:].strip()
+    if _REJECT.match(rest):
         return "reject", without_verdict(rest)
-    if said["reject"] >= _SURE and is_readable and "?" not in first and not any(approving):
+    if first_scores["reject"] >= _SURE and is_readable and not any(approving):
         return "reject", rest
     return None
+
+
+def _is_courtesy(scores: Mapping[str, float]) -> bool:
+    return scores["courtesy"] >= max(0.7, scores["approve"])
+
+
+def _approves(clause: str, scores: Mapping[str, float]) -> bool:
+    return scores["approve"] >= _SURE and not re.search(r"[\d?]", clause)
 
 
 def without_verdict(text: str) -> str:
     """A rejection's note, without the word "reject" before it."""
     word = _REJECT.match(text)
-    return text[word.end() if word else 0 :].strip()
+    start = word.end() if word else 0
+    return text[start:].strip()

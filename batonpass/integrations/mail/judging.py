@@ -1,6 +1,6 @@
 """Asking a hosted model what a person means by their mail.
 
-With none, or none that answers, the classifiers judge.
+If there is no such model, or it does not answer, the local classifiers judge.
 """
 
 import asyncio
@@ -45,20 +45,20 @@ class MailJudge:
     limiter: Limiter
 
     async def opts_out(self, text: str) -> bool | None:
-        """None when unsure."""
+        """Whether the writer asks to hear no more, or None if unsure."""
         if answer := await self._ask("opts_out", _OPT_OUT, text.strip(), list(_STOPS)):
             return _STOPS[answer]
         return await asyncio.to_thread(intent.opts_out, text)
 
     async def judged_again(self, mail: Mail) -> Mail:
-        """The classifier has judged a mail as it was read, and that stands if no model answers."""
+        """The mail with a model's `opts_out`. If none answers, the classifier's is kept."""
         text = f"{own_subject(mail)}\n\n{mail.own_words}".strip()
         if answer := await self._ask("opts_out", _OPT_OUT, text, list(_STOPS)):
             return replace(mail, opts_out=_STOPS[answer])
         return mail
 
     async def verdict(self, text: str, writer: str) -> Verdict | None:
-        """A rejection's note is the reviewer's own words."""
+        """A reviewer's verdict, or None if unsure. A rejection's note is their own words."""
         match await self._ask("verdict", _VERDICT, text, ("approve", "reject", "unsure")):
             case "approve":
                 return "approve", ""
@@ -71,7 +71,7 @@ class MailJudge:
     async def _ask(
         self, name: str, instructions: str, text: str, answers: Sequence[str]
     ) -> str | None:
-        """None if no hosted model has read all of the text and given one of the answers."""
+        """One of `answers`, or None unless a hosted model read all of the text and gave one."""
         chosen = self.settings.model_named("cheap")
         if provider_of(chosen) == "local" or not text.strip() or len(text) > _MAX_CHARACTERS:
             return None

@@ -9,12 +9,12 @@ from typing import Any
 from batonpass.memory.classifier import WEIGHTS
 from batonpass.memory.words import fold, stem, words
 
-# Of the English words that the classifiers and their embedding model learned from.
+# The stems of the English words that the classifiers and their embedding model learned from.
 STEMS = WEIGHTS / "english.txt"
-_KNOWN_SHARE = 0.75
-_BEFORE_A_SIGNATURE = 4  # Words of English.
-_READ = 1000  # Characters of a sentence.
-_SURE = 0.5  # Among 140 languages.
+_KNOWN_SHARE = 0.75  # A sentence is English if this share of its words is known.
+_BEFORE_A_SIGNATURE = 4  # How many English words must come before a name is a signature.
+_MAX_CHARACTERS = 1000  # How much of a sentence is read.
+_SURE = 0.5  # The probability that a language needs, among 140.
 _ADDRESS = re.compile(r"@|://|www\.")
 
 
@@ -31,8 +31,8 @@ def _stems() -> frozenset[str]:
 
 
 def _language(sentence: str) -> str | None:
-    """By its letters. That takes several words, so there is none for "Stop" or "Thanks"."""
-    language, chance = _identifier().classify(fold(sentence[:_READ]))
+    """The language that the letters suggest. That takes several words: "Stop" gives None."""
+    language, chance = _identifier().classify(fold(sentence[:_MAX_CHARACTERS]))
     return str(language) if chance >= _SURE else None
 
 
@@ -45,12 +45,13 @@ def looks_foreign(sentence: str) -> bool:
 
 
 def _is_english(sentence: str, name: Collection[str]) -> bool:
-    """Addresses, numbers and the writer's name say nothing of the language.
+    """Whether most of a sentence's words are known, or its letters look English.
 
-    Nor do a few names among English words.
+    Addresses, numbers and the writer's name say nothing of the language, and nor do a few names
+    among English words.
     """
-    tokens = [token for token in sentence[:_READ].split() if not _ADDRESS.search(token)]
-    known, unknown, capitalised = 0, 0, 0
+    tokens = [token for token in sentence[:_MAX_CHARACTERS].split() if not _ADDRESS.search(token)]
+    known = unknown = capitalised = 0
     for at, token in enumerate(tokens):
         for word in words(token):
             if word in name or any(map(str.isdigit, word)):
@@ -66,17 +67,19 @@ def _is_english(sentence: str, name: Collection[str]) -> bool:
 
 
 def is_all_english(parts: Sequence[str], writer: str = "") -> bool:
-    """Of a text's sentences and lines.
+    """Whether all of a text's sentences and lines are English.
 
     An unknown name may stand before them as a greeting, or below as a signature.
     """
-    name, english_words = words(writer), 0
+    name = words(writer)
+    english_words = 0
     for at, part in enumerate(parts):
         if _is_english(part, name):
             english_words += len(part.split())
             continue
         is_greeting = at == 0 and len(parts) > 1 and part.endswith(",") and part.isascii()
-        if not (_is_like_a_name(part) and (is_greeting or english_words >= _BEFORE_A_SIGNATURE)):
+        may_be_a_name = is_greeting or english_words >= _BEFORE_A_SIGNATURE
+        if not (may_be_a_name and _is_like_a_name(part)):
             return False
     return True
 

@@ -14,7 +14,7 @@ from batonpass.stack.discovery import LOOPBACK
 
 
 @dataclass(frozen=True)
-class _Keeper:
+class _SmtpHandler:
     folder: Folder
 
     async def handle_DATA(self, _server: SMTP, _session: Any, envelope: Any) -> str:
@@ -25,7 +25,7 @@ class _Keeper:
 @asynccontextmanager
 async def local_server(folder: Folder, port: int) -> AsyncIterator[None]:
     def session() -> SMTP:
-        return SMTP(_Keeper(folder), hostname="localhost", data_size_limit=MAX_MESSAGE_BYTES)
+        return SMTP(_SmtpHandler(folder), hostname="localhost", data_size_limit=MAX_MESSAGE_BYTES)
 
     server = await asyncio.get_running_loop().create_server(session, LOOPBACK, port)
     try:

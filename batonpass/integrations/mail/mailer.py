@@ -5,6 +5,7 @@ import operator
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from email.message import EmailMessage
 from functools import cached_property
 from typing import Annotated
 
@@ -22,11 +23,14 @@ from batonpass.integrations.mail.writing import checked, compose
 from batonpass.machine.states import Tool
 from batonpass.memory.api import Memory
 from batonpass.models.base import CallError
+from batonpass.settings import Settings
 from batonpass.step import CURRENT, current_step
 from batonpass.store import access, correspondence, records, suppression
 from batonpass.store.database import Database
 
-_READ, _READ_CHARACTERS = 5, 4000
+# How much of its mailbox an agent is shown.
+_MAX_MAILS = 5
+_MAX_CHARACTERS = 4000
 
 MailAddress = Annotated[str, AfterValidator(lambda given: checked(given.strip()))]
 
@@ -35,20 +39,21 @@ class Letter(BaseModel):
     to: MailAddress
     subject: str
     text: str
-    # No model is shown it, and it is stored only if true, so that the letters of earlier releases
-    # stay the same.
+    # Hidden from models, and stored only if true, so that letters of earlier releases are the same.
     marketing: SkipJsonSchema[bool] = Field(False, exclude_if=operator.not_)
 
 
 async def clear_to_send(database: Database, letter: Letter, token: str) -> list[str]:
-    """Records a letter, unless its address is on the list.
+    """Records a letter, or raises `CallError` if its address is suppressed.
 
-    Returns the tokens of the run's earlier ones to it.
+    Returns the tokens of the run's earlier letters to that address.
     """
-    step, to = current_step(), letter.to.lower()
-    if refusal := await database.read(
+    step = current_step()
+    to = letter.to.lower()
+    refusal = await database.read(
         suppression.refusal, to, step.run_key, token, is_marketing=letter.marketing
-    ):
+    )
+    if refusal:
         await database.write(suppression.note_held, to, step.run_key, step.user, step.began)
         raise CallError(suppression.CAUSE, refusal, transient=False)
     row = {
@@ -61,14 +66,21 @@ async def clear_to_send(database: Database, letter: Letter, token: str) -> list[
     return await database.write(correspondence.keep_letter, row, step.began)
 
 
+def _check_marketing(settings: Settings) -> None:
+    if missing := unsubscribing.missing_for_marketing(settings):
+        message = f"Nothing was sent, since this is a marketing letter. {missing}"
+        raise CallError("setup", message, transient=False)
+
+
 class Mailer:
-    """Every application has one.
+    """Sends a pipeline's mail. Every application has one, so `Mailer.send` works as a Task.
 
     With no mail server set, letters go to the folder `mail` in the home.
     """
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._database = memory, memory.database
+        self._memory = memory
+        self._database = memory.database
 
     @cached_property
     def post(self) -> PostOffice:
@@ -81,24 +93,18 @@ class Mailer:
 
         To an address that has opted out it sends nothing, and fails with the cause `suppressed`.
         """
-        step, post, settings = current_step(), self.post, self._memory.settings
-        if (
-            letter.marketing
-            and post.smtp_url
-            and (missing := unsubscribing.missing_for_marketing(settings))
-        ):
-            raise CallError(
-                "setup",
-                f"Nothing was sent, since this is a marketing letter. {missing}",
-                transient=False,
-            )
+        step = current_step()
+        post = self.post
+        settings = self._memory.settings
+        if letter.marketing and post.smtp_url:
+            _check_marketing(settings)
         token = post.sign("letter", step.idempotency_key)[:32]
         earlier = await clear_to_send(self._database, letter, token)
         link = unsubscribing.address_for(settings, letter.to, token) if letter.marketing else None
         paragraphs = [letter.text.rstrip()]
         if link:
             paragraphs += filter(None, [settings.mail_postal_address, f"Unsubscribe: {link}"])
-        # Some servers replace the Message-ID, and a reply that quotes this can still be placed.
+        # Some servers replace the Message-ID. A reply that quotes this line still finds its run.
         paragraphs.append(f"Ref: bp{token}\n")
         message = compose(
             sender=("", await post.address(step.pipeline)),
@@ -119,7 +125,8 @@ class Mailer:
 
         While it is on hold, the step waits as `send` would.
         """
-        listed, step = await self._database.read(suppression.entry, address), CURRENT.get()
+        listed = await self._database.read(suppression.entry, address)
+        step = CURRENT.get()
         if listed and not listed.sure and step:
             await self._database.write(
                 suppression.note_held, address, step.run_key, step.user, step.began
@@ -132,36 +139,40 @@ class Mailer:
 
     # Models read this docstring as the tool's description, and stored plans hold it.
     async def read_mailbox(self, words: str = "") -> list[dict[str, str]]:
-        """Read the latest mail in your own mailbox about this user. Give `words` that it must contain, or none."""
+        """Read the latest mail in your own mailbox about this user. Give `words` that it must contain, or none."""  # noqa: E501
         step = current_step()
         owner = f"{step.state.partition('.')[0]}.{step.pipeline}"
         if (mailbox := await self.post.mailbox(owner)) is None:
             return []
-        own, found = await self.post.address(owner), []
+        own = await self.post.address(owner)
         runs = await self._database.read(records.list_runs, user_id=step.user, limit=200)
         closed = await self._database.read(
             access.closed_to_run, step.user, step.run_key, in_prompt=False
         )
-        marks = {run_tag(run.key) for run in runs if run.key not in closed}
+        tags = {run_tag(run.key) for run in runs if run.key not in closed}
+        by_id = {}
         for raw in await asyncio.to_thread(mailbox.with_header, "To", own, 500, words):
             with suppress(InputError):
                 message = parse(raw)
-                about_them = marks & set(" ".join(raw_headers(message, RUN_HEADER.lower())).split())
-                if own in addresses(message, "to") and (
-                    about_them or addresses(message, "from") == [step.user.lower()]
-                ):
-                    about = {
-                        "id": str(message["Message-ID"]),
-                        "from": ", ".join(addresses(message, "from")),
-                    }
-                    found.append(
-                        about
-                        | {
-                            "subject": subject_of(message),
-                            "text": body_of(message)[1][:_READ_CHARACTERS],
-                        }
-                    )
-        return list({mail["id"]: mail for mail in found}.values())[-_READ:]
+                if own in addresses(message, "to") and _is_about(message, step.user, tags):
+                    mail = _for_agent(message)
+                    by_id[mail["id"]] = mail
+        return list(by_id.values())[-_MAX_MAILS:]
+
+
+def _is_about(message: EmailMessage, user: str, run_tags: set[str]) -> bool:
+    """Whether a message belongs to one of a user's runs, or is from the user."""
+    tags = " ".join(raw_headers(message, RUN_HEADER.lower())).split()
+    return not run_tags.isdisjoint(tags) or addresses(message, "from") == [user.lower()]
+
+
+def _for_agent(message: EmailMessage) -> dict[str, str]:
+    return {
+        "id": str(message["Message-ID"]),
+        "from": ", ".join(addresses(message, "from")),
+        "subject": subject_of(message),
+        "text": body_of(message)[1][:_MAX_CHARACTERS],
+    }
 
 
 MAILBOX = Tool(Mailer.read_mailbox, effect="none", outside=True, local=True)

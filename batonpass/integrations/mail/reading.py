@@ -1,4 +1,4 @@
-"""A message as it came, read for who sent it, what they said, and whether it was a person at all."""
+"""Reading a raw message: who sent it, what they said, and whether they were a person at all."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -21,42 +21,47 @@ MAX_TEXT = 200_000
 _MAX_PARTS = 500
 TOKEN = re.compile(r"(?<![0-9a-z])bp([0-9a-f]{32})(?![0-9a-f])")
 _AWAY = re.compile(
-    r"\W*(auto(matic|mated)?[ -]?(reply|response)|auto:|out of (the )?office|abwesen|automatische antwort|"
-    r"réponse automatique|respuesta automática|risposta automatica|automatisch antwoord|автоответ|自动回复|自動返信)",
+    r"\W*(auto(matic|mated)?[ -]?(reply|response)|auto:|out of (the )?office|abwesen|"
+    r"automatische antwort|réponse automatique|respuesta automática|risposta automatica|"
+    r"automatisch antwoord|автоответ|自动回复|自動返信)",
     re.IGNORECASE,
 )
-_AUTOMATIC = (
+_AUTOMATIC_HEADERS = (
     "x-autoreply",
     "x-autorespond",
     "x-auto-reply",
     "x-apple-action",
     "x-ms-exchange-inbox-rules-loop",
     "list-id",
+    "list-unsubscribe",
+    "list-post",
 )
 
-# Status codes of a passing failure, a full mailbox, an oversized message and a policy (RFC 3463).
-_PASSING = re.compile(
+# Status codes that do not blame the address: a temporary failure, a full mailbox, an oversized
+# message or a policy (RFC 3463).
+_NOT_THE_ADDRESS = re.compile(
     r"(?im)(?:^status:\s*|\b[45]\d\d[ -]#?)(?:4\.\d+\.\d|5\.2\.[23]\b|5\.[37]\.\d)"
 )
 Kind = Literal["personal", "automatic", "bounce", "delay"]
 
 
+# What a pipeline's `from_mail` is given. A docstring would go into its schema, and so into plans.
 @dataclass(frozen=True)
 class Mail:
     id: str
-    """The same for every copy of one message."""
+    """An id that is the same for every copy of one message."""
     sender: str
-    """In lower case. Empty unless there is exactly one."""
+    """The sender's address, in lower case. It is empty unless there is exactly one."""
     to: list[str]
     subject: str
     text: str
-    """Without quotes and signature. What was forwarded follows, with `>` before each line."""
+    """The body without quotes or signature. Anything forwarded follows, with `>` on each line."""
     files: list[File] = field(default_factory=list)
     kind: Kind = "personal"
     tokens: list[str] = field(default_factory=list)
-    """Ours, wherever they appear, likeliest first."""
+    """Any tokens of our own letters that it holds, the likeliest to be the one answered first."""
     results: str = ""
-    """The topmost Authentication-Results."""
+    """The topmost Authentication-Results header."""
     own_words: str = ""
     """The text without what was forwarded."""
     opts_out: bool | None = False
@@ -66,14 +71,11 @@ class Mail:
     date: datetime | None = None
     """When its sender says that it was sent."""
     sender_name: str = ""
-    """As they give it."""
+    """The name that the sender gives."""
 
     @staticmethod
     def read(raw: bytes) -> "Mail":
-        """A message as a run would be given it.
-
-        It blocks, and raises `InputError` if it cannot be read.
-        """
+        """Parses a raw message, or raises `InputError` if it cannot be read. This blocks."""
         message = parse(raw)
         try:
             mail = _read(message, raw)
@@ -81,16 +83,15 @@ class Mail:
             raise
         except Exception as error:
             raise InputError(f"its MIME is broken ({type(error).__name__})") from None
-        return replace(
-            mail,
-            opts_out=mail.kind == "personal"
-            and opts_out(mail.own_words, own_subject(mail), mail.sender_name),
-        )
+        if mail.kind != "personal":
+            return mail
+        return replace(mail, opts_out=opts_out(mail.own_words, own_subject(mail), mail.sender_name))
 
 
 def own_subject(mail: Mail) -> str:
-    """A subject under `Re:` is ours, and so no wish of theirs."""
-    return "" if mail.own_words and re.match(r"\w{2,4} ?:", mail.subject) else mail.subject
+    """The subject, if the sender wrote it. One after `Re:` is ours, and says nothing of them."""
+    is_reply = mail.own_words and re.match(r"\w{2,4} ?:", mail.subject)
+    return "" if is_reply else mail.subject
 
 
 def parse(raw: bytes) -> EmailMessage:
@@ -105,12 +106,21 @@ def parse(raw: bytes) -> EmailMessage:
 
 
 def raw_headers(message: EmailMessage, *names: str) -> list[str]:
-    """Unparsed, since the parser of structured headers raises at some that real servers send."""
-    values = (str(value) for name, value in message.raw_items() if name.lower() in names)
-    return [
-        " ".join(value[:20_000].encode(errors="surrogateescape").decode(errors="replace").split())
-        for value in values
-    ]
+    """The values of the headers with these lower-case names, each on one line.
+
+    They are not parsed, since Python's parser raises at some that real servers send.
+    """
+    found = []
+    for name, value in message.raw_items():
+        if name.lower() in names:
+            text = str(value)[:20_000].encode(errors="surrogateescape").decode(errors="replace")
+            found.append(" ".join(text.split()))
+    return found
+
+
+def _first_header(message: EmailMessage, name: str) -> str:
+    values = raw_headers(message, name)
+    return values[0] if values else ""
 
 
 def addresses(message: EmailMessage, *names: str) -> list[str]:
@@ -126,7 +136,7 @@ def _decoded(header: str) -> str:
 
 
 def subject_of(message: EmailMessage) -> str:
-    return " ".join(_decoded("".join(raw_headers(message, "subject")[:1])).split())
+    return " ".join(_decoded(_first_header(message, "subject")).split())
 
 
 def body_of(message: EmailMessage) -> tuple[str, str]:
@@ -135,21 +145,29 @@ def body_of(message: EmailMessage) -> tuple[str, str]:
         part: Any = message.get_body((kind,))
         if part is None:
             continue
-        if (text := _text_of(part)[: 20 * MAX_TEXT]).strip():
-            if str(part.get_param("format", "")).lower() == "flowed":
-                joint = r"\1" if part.get_param("delsp") == "yes" else r"\1 "
-                text = re.sub(r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", joint, text)
-            return text, from_html(text) if kind == "html" else text
-    if message.get_content_maintype() == "multipart" and not message.is_multipart():
+        text = _text_of(part)[: 20 * MAX_TEXT]
+        if not text.strip():
+            continue
+        if str(part.get_param("format", "")).lower() == "flowed":
+            # In this format, a line that ends in a space goes on in the next.
+            joined = r"\1" if part.get_param("delsp") == "yes" else r"\1 "
+            text = re.sub(r"(?m)^([^>\n].*)(?<!^--) \n(?!>)", joined, text)
+        plain = from_html(text) if kind == "html" else text
+        return text, plain
+    if _lacks_its_parts(message):
         raise InputError("its MIME is broken: it declares parts, and none can be found")
     return "", ""
+
+
+def _lacks_its_parts(message: EmailMessage) -> bool:
+    return message.get_content_maintype() == "multipart" and not message.is_multipart()
 
 
 def _text_of(part: Any) -> str:
     content = part.get_payload(decode=True) or b""
     try:
         return decode(content, part.get_content_charset())
-    except InputError:  # Its label is wrong, and its sender cannot be asked for `--encoding`.
+    except InputError:  # The declared charset is wrong, and nobody can be asked for another.
         return decode(content, errors="replace")
 
 
@@ -158,101 +176,106 @@ def _attached(part: Any) -> File | None:
     if part.get_content_type() == "message/rfc822" and part.is_multipart():
         return File.of(name or "forwarded.eml", part.get_payload(0).as_bytes())
     content = part.get_payload(decode=True)
-    return (
-        File.of(name or "attachment", content)
-        if part.get_filename() and isinstance(content, bytes)
-        else None
-    )
+    if part.get_filename() and isinstance(content, bytes):
+        return File.of(name or "attachment", content)
+    return None
 
 
 def _read(message: EmailMessage, raw: bytes) -> Mail:
-    senders, subject, kind = addresses(message, "from"), subject_of(message), _kind(message, raw)
-    unparted = (
-        kind != "personal"
-        and not message.is_multipart()
-        and message.get_content_maintype() == "multipart"
-    )
-    sent, plain = [tidy(str(message.get_payload()))] * 2 if unparted else body_of(message)
+    senders = addresses(message, "from")
+    subject = subject_of(message)
+    kind = _kind(message, raw)
+    if kind != "personal" and _lacks_its_parts(message):
+        sent = plain = tidy(str(message.get_payload()))
+    else:
+        sent, plain = body_of(message)
     body = split_body(plain[: 2 * MAX_TEXT], subject)
-    threads = " ".join(
-        raw_headers(message, "in-reply-to")
-        + " ".join(raw_headers(message, "references")).split()[::-1]
-    )
+    references = " ".join(raw_headers(message, "references")).split()
+    answered = " ".join([*raw_headers(message, "in-reply-to"), *reversed(references)])
     returned = raw[: 10 * MAX_TEXT].decode(errors="replace") if kind == "bounce" else ""
+    tokens = TOKEN.findall(f"{answered} {subject} {sent} {returned}")
+    id_or_date = raw_headers(message, "message-id") or raw_headers(message, "date")
+    has_one_sender = len(senders) == 1 and len(raw_headers(message, "from")) == 1
     return Mail(
-        id=digest(
-            raw_headers(message, "message-id") or raw_headers(message, "date"),
-            senders,
-            subject,
-            sent,
-        ),
-        sender=senders[0] if len(senders) == 1 == len(raw_headers(message, "from")) else "",
+        id=digest(id_or_date, senders, subject, sent),
+        sender=senders[0] if has_one_sender else "",
         to=list(dict.fromkeys(addresses(message, "to", "cc", "delivered-to", "x-original-to"))),
         subject=clip(subject, 500),
         text=clip(body.text, MAX_TEXT),
         own_words=clip(body.own, MAX_TEXT),
-        undeliverable=kind == "bounce" and not _PASSING.search(returned),
-        files=[file for part in message.walk() if (file := _attached(part))],
+        undeliverable=kind == "bounce" and not _NOT_THE_ADDRESS.search(returned),
+        files=list(filter(None, map(_attached, message.walk()))),
         kind=kind,
         date=_date(message),
         sender_name=_sender_name(message),
-        tokens=list(dict.fromkeys(TOKEN.findall(f"{threads} {subject} {sent} {returned}")))[:20],
-        results="".join(raw_headers(message, "authentication-results")[:1]),
+        tokens=list(dict.fromkeys(tokens))[:20],
+        results=_first_header(message, "authentication-results"),
     )
 
 
 def _sender_name(message: EmailMessage) -> str:
-    name, _ = parseaddr("".join(raw_headers(message, "from")[:1]))
+    name, _ = parseaddr(_first_header(message, "from"))
     return printable(clip(_decoded(name), 200))
 
 
 def _date(message: EmailMessage) -> datetime | None:
     try:
-        date = parsedate_to_datetime("".join(raw_headers(message, "date")[:1]))
+        date = parsedate_to_datetime(_first_header(message, "date"))
     except (ValueError, OverflowError):
         return None
     return date if date.tzinfo else date.replace(tzinfo=UTC)
 
 
 def _kind(message: EmailMessage, raw: bytes) -> Kind:
-    def said(name: str) -> str:
+    def header(name: str) -> str:
         return " ".join(raw_headers(message, name)).lower()
 
-    daemon = re.search(r"\b(mailer-daemon|postmaster)\b", said("from"))
-    if "delivery-status" in said("content-type") or said("x-failed-recipients") or daemon:
+    daemon = re.search(r"\b(mailer-daemon|postmaster)\b", header("from"))
+    if "delivery-status" in header("content-type") or header("x-failed-recipients") or daemon:
         actions = {action.lower() for action in re.findall(rb"(?im)^action:\s*(\w+)", raw)}
-        final = (
-            b"failed" in actions if actions else not re.search(r"delay|warning", said("subject"))
-        )
-        return "bounce" if final else "delay"
+        if actions:
+            return "bounce" if b"failed" in actions else "delay"
+        return "delay" if re.search(r"delay|warning", header("subject")) else "bounce"
     automatic = (
-        said("auto-submitted").partition(";")[0].strip() not in ("", "no")
-        or said("return-path") == "<>"
-        or said("precedence") in ("bulk", "junk", "list", "auto_reply")
-        or "multipart/report" in said("content-type")
-        or raw_headers(message, *_AUTOMATIC, "list-unsubscribe", "list-post")
+        header("auto-submitted").partition(";")[0].strip() not in ("", "no")
+        or header("return-path") == "<>"
+        or header("precedence") in ("bulk", "junk", "list", "auto_reply")
+        or "multipart/report" in header("content-type")
+        or raw_headers(message, *_AUTOMATIC_HEADERS)
         or _AWAY.match(subject_of(message))
     )
     return "automatic" if automatic else "personal"
 
 
 def is_authentic(mail: Mail, server: str | None, *, nameless: bool = False) -> bool:
-    """Whether our own server, named `server` or `nameless`, found DMARC or DKIM to pass for the
-    sender's domain.
+    """Whether our own server found DMARC or DKIM to pass for the sender's domain.
+
+    The results must begin with the name `server`, or with no name if `nameless` allows that.
     """
-    # Comments and quoted strings can hold text of the sender's choosing.
-    results = re.sub(r'"(?:[^"\\]|\\.)*"', "", mail.results.lower())
-    while results != (results := re.sub(r"\([^()]*\)", " ", results)):
-        continue
+    results = _without_comments(mail.results.lower())
+    if not mail.sender or re.search(r'["()]', results):
+        return False
     checks = [part.split() for part in results.split(";")]
-    author = "".join(checks[0][:1])
-    if not (
-        mail.sender and (nameless if "=" in author else server and author == server.lower())
-    ) or re.search(r'["()]', results):
+    author = checks[0][0] if checks[0] else ""
+    has_no_name = "=" in author  # The first word is a check already.
+    is_ours = nameless if has_no_name else server and author == server.lower()
+    if not is_ours:
         return False
     domain = mail.sender.rpartition("@")[2]
     proofs = {
         "dmarc=pass": {f"header.from={domain}"},
         "dkim=pass": {f"header.d={domain}", f"header.i=@{domain}"},
     }
-    return any(check and proofs.get(check[0], set()) & set(check[1:]) for check in checks)
+    for result, *properties in filter(None, checks):
+        if proofs.get(result, set()) & set(properties):
+            return True
+    return False
+
+
+def _without_comments(header: str) -> str:
+    """Drops quoted strings and nested comments, which can hold text of the sender's choosing."""
+    header = re.sub(r'"(?:[^"\\]|\\.)*"', "", header)
+    while True:
+        header, count = re.subn(r"\([^()]*\)", " ", header)
+        if not count:
+            return header

@@ -1,4 +1,4 @@
-"""What a person wrote, apart from what they quoted. It goes by the marks that mail programs make.
+"""Telling what a person wrote from what they quoted, by the conventions of mail programs.
 
 Where those leave any doubt, the text is kept.
 """
@@ -10,13 +10,15 @@ from batonpass.reading.html import html_text, parse_html
 
 _DATED = re.compile(r"\d{1,2}[:.]\d\d|\d{4}|\S@\S")
 _WROTE = re.compile(
-    r"\b(wrote|schrieb|écrit|escribió|escreveu|scritto|schreef|skrev|kirjoitti|napisa\w+|пишет|написал\w*)\b|写道|작성",
+    r"\b(wrote|schrieb|écrit|escribió|escreveu|scritto|schreef|skrev|kirjoitti|"
+    r"napisa\w+|пишет|написал\w*)\b|写道|작성",
     re.IGNORECASE,
 )
 _RULE = re.compile(r"\s*(-{2,}[^-].{3,200}-{2,}|[_-]{3,})\s*")
 _FORWARDED = re.compile(
-    r"[>\s]*(-{2,}|begin|anfang der|début du|inicio del) ?(\w+ )?(forwarded|weitergeleitete|transféré|réexpédié|"
-    r"reenviado|inoltrato|doorgestuurd|encaminhada)\w*( \w+){0,3} ?(-{2,}|:)\s*",
+    r"[>\s]*(-{2,}|begin|anfang der|début du|inicio del) ?(\w+ )?"
+    r"(forwarded|weitergeleitete|transféré|réexpédié|reenviado|inoltrato|doorgestuurd|encaminhada)"
+    r"\w*( \w+){0,3} ?(-{2,}|:)\s*",
     re.IGNORECASE,
 )
 _FORWARDING = re.compile(r"\W*(fwd?|wg|tr|rv|enc|转发)\s*[:\uff1a]", re.IGNORECASE)
@@ -31,12 +33,16 @@ _SUBJECT = re.compile(
     re.IGNORECASE,
 )
 _DEVICE = re.compile(
-    r"((sent (from|via|with)|envoyé (de|depuis)|enviado (desde|do)|inviato da|verzonden \w+|отправлено \w+|"
-    r"skickat från)( [\w-]+){1,4}|get outlook for \w+ ?(<\S+>|\(\S+\))?|von meinem .{1,30} gesendet)\s*",
+    r"((sent (from|via|with)|envoyé (de|depuis)|enviado (desde|do)|inviato da|"
+    r"verzonden \w+|отправлено \w+|skickat från)( [\w-]+){1,4}|"
+    r"get outlook for \w+ ?(<\S+>|\(\S+\))?|von meinem .{1,30} gesendet)\s*",
     re.IGNORECASE,
 )
 _QUOTES = ".gmail_quote, .yahoo_quoted, .protonmail_quote, .moz-cite-prefix, .zmail_extra"
-_MAX_LINE, _SIGNATURE_LINES = 1000, 10
+_YEAR_OR_TIME = re.compile(r"\d{4}|\d:\d\d")
+_ATTRIBUTION_ENDS = (":", "\uff1a", "--")
+_MAX_LINE = 1000
+_SIGNATURE_LINES = 10
 
 
 class MailText(NamedTuple):
@@ -59,88 +65,106 @@ def from_html(markup: str) -> str:
 
 
 def split_body(text: str, subject: str = "") -> MailText:
-    """Answers written between or under quoted lines are kept."""
+    """Separates the writer's own words from the rest. Answers among quoted lines are kept."""
     lines = text.split("\n")
-    forwards = _FORWARDING.match(subject)
-    kept, quoted, rest = list[str](), list[str](), list[str]()
+    kept: list[str] = []
+    quoted: list[str] = []
+    rest: list[str] = []
     for at, line in enumerate(lines):
         if not quoted and _FORWARDED.fullmatch(line[:_MAX_LINE]):
-            return MailText(_unsigned(kept), "\n".join(lines[at:]).strip())
-        if line.lstrip().startswith(">"):
-            if not lines[at - 1].lstrip().startswith(">"):
+            return MailText(_without_signature(kept), "\n".join(lines[at:]).strip())
+        if _is_quoted(line):
+            if not _is_quoted(lines[at - 1]):
                 _drop_attribution(kept)
             quoted.append(line)
-            kept += [""] * (kept[-1:] != [""])
+            if not kept or kept[-1]:
+                kept.append("")
         elif _starts_headers(lines[at : at + 8]):
             rest = lines[at:]
             break
         else:
             kept.append(line.rstrip())
-            if _ends_in_attribution(kept) and not "".join(
-                lines[at + 1 : at + 5]
-            ).lstrip().startswith(">"):
-                _drop_attribution(kept)  # The quoted text is not marked, so it is all that follows.
+            if _ends_in_attribution(kept) and not _is_quoted("".join(lines[at + 1 : at + 5])):
+                _drop_attribution(kept)  # The quoted text has no `>`, so it is all that follows.
                 rest = lines[at + 1 :]
                 break
-    own = _unsigned(kept)
-    return MailText(own, "\n".join(quoted + rest).strip() if forwards or (rest and not own) else "")
+    own = _without_signature(kept)
+    if _FORWARDING.match(subject) or (rest and not own):
+        return MailText(own, "\n".join(quoted + rest).strip())
+    return MailText(own, "")
+
+
+def _is_quoted(line: str) -> bool:
+    return line.lstrip().startswith(">")
 
 
 def _starts_headers(lines: list[str]) -> bool:
-    """A quoted message's From and the rest, and not a trip's."""
-    ruled = bool(_RULE.fullmatch(lines[0][:_MAX_LINE]))
-    block = [line[:_MAX_LINE] for line in lines[ruled:] if line.strip()] if lines[0].strip() else []
+    """Whether lines begin with a quoted message's headers, and not, say, a trip's From and To."""
+    if not lines[0].strip():
+        return False
+    is_ruled = bool(_RULE.fullmatch(lines[0][:_MAX_LINE]))
+    if is_ruled:
+        lines = lines[1:]
+    block = [line[:_MAX_LINE] for line in lines if line.strip()]
     if not (block and _FROM.match(block[0])):
         return False
     headers = [line for line in block if _HEADER.match(line)]
-    of_mail = "@" in block[0] or any(map(_SUBJECT.match, headers))
-    return (of_mail and len(headers) >= 3) or (ruled and (of_mail or len(headers) == 1))
+    is_of_mail = "@" in block[0] or any(map(_SUBJECT.match, headers))
+    if is_ruled:
+        return is_of_mail or len(headers) == 1
+    return is_of_mail and len(headers) >= 3
 
 
 def _ends_in_attribution(kept: list[str]) -> bool:
-    last, said = kept[-1][:_MAX_LINE], " ".join(kept[-3:])[-_MAX_LINE:]
-    timed = re.search(r"\d:\d\d", said) and re.search(r"\d{4}|\d/\d|\d\.\d", said)
-    return bool(
-        last.endswith((":", "\uff1a", "--"))
-        and _WROTE.search(last)
-        and (timed or re.search(r"\S@\S", said))
-    )
+    """Whether the last lines read like "On DATE, NAME wrote:"."""
+    last = kept[-1][:_MAX_LINE]
+    if not (last.endswith(_ATTRIBUTION_ENDS) and _WROTE.search(last)):
+        return False
+    ending = " ".join(kept[-3:])[-_MAX_LINE:]
+    has_date_and_time = re.search(r"\d:\d\d", ending) and re.search(r"\d{4}|\d/\d|\d\.\d", ending)
+    return bool(has_date_and_time or re.search(r"\S@\S", ending))
 
 
 def _drop_attribution(kept: list[str]) -> None:
-    """ "On DATE, NAME wrote:", which may have been wrapped."""
-    end = next(
-        (at for at in range(len(kept), max(len(kept) - 4, 0), -1) if kept[at - 1].strip()), 0
-    )
-    if not end or not kept[end - 1].endswith((":", "\uff1a", "--")):
+    """Removes a final "On DATE, NAME wrote:", which may be wrapped, and blank lines after it."""
+    ends = range(len(kept), max(len(kept) - 4, 0), -1)
+    end = next((at for at in ends if kept[at - 1].strip()), 0)
+    if not end or not kept[end - 1].endswith(_ATTRIBUTION_ENDS):
         return
-    start = end - 1
-    while (
-        start > max(end - 3, 0)
-        and not re.search(r"\d{4}|\d:\d\d", " ".join(kept[start:end]))
-        and kept[start - 1].strip()
-        and not kept[start - 1].endswith((".", "!", "?"))
-    ):
-        start -= 1
-    if not re.search(r"\d{4}|\d:\d\d", " ".join(kept[start:end])):
-        start = end - 1
-    said = " ".join(kept[start:end])[:_MAX_LINE]
-    if (_WROTE.search(said) and (_DATED.search(said) or len(said.split()) < 5)) or re.search(
-        r"\d:\d\d.*\S@\S", said
-    ):
+    start = _attribution_start(kept, end)
+    text = " ".join(kept[start:end])[:_MAX_LINE]
+    says_who_wrote = _WROTE.search(text) and (_DATED.search(text) or len(text.split()) < 5)
+    has_time_and_address = re.search(r"\d:\d\d.*\S@\S", text)
+    if says_who_wrote or has_time_and_address:
         del kept[start:]
 
 
-def _unsigned(kept: list[str]) -> str:
-    """Only a short block under the standard mark is a signature, and only the last line a device's."""
+def _attribution_start(kept: list[str], end: int) -> int:
+    """The line with the date, among the three before `end`, or else the last of them."""
+    first = max(end - 3, 0)
+    for start in reversed(range(first, end)):
+        if _YEAR_OR_TIME.search(" ".join(kept[start:end])):
+            return start
+        above = kept[start - 1]
+        if not above.strip() or above.endswith((".", "!", "?")):
+            break
+    return end - 1
+
+
+def _without_signature(kept: list[str]) -> str:
+    """Drops a short block under `--`, and last lines such as "Sent from my phone"."""
     lines = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip().split("\n")
-    mark = max((at for at, line in enumerate(lines) if line == "--"), default=0)
-    signature = lines[mark + 1 :]
+    dashes = max((at for at, line in enumerate(lines) if line == "--"), default=0)
+    signature = lines[dashes + 1 :]
     is_prose = any(
         re.search(r"\?$|^P\.?S\b|(\S+ ){3}\S+[.!]$", line[:_MAX_LINE]) for line in signature
     )
-    if mark and len(signature) <= _SIGNATURE_LINES and not is_prose:
-        del lines[mark:]
-    while lines[1:] and (not lines[-1].strip("_- ") or _DEVICE.fullmatch(lines[-1][:_MAX_LINE])):
+    if dashes and len(signature) <= _SIGNATURE_LINES and not is_prose:
+        del lines[dashes:]
+    while len(lines) > 1 and _is_footer(lines[-1]):
         lines.pop()
     return "\n".join(lines)
+
+
+def _is_footer(line: str) -> bool:
+    return not line.strip("_- ") or bool(_DEVICE.fullmatch(line[:_MAX_LINE]))

@@ -2,9 +2,9 @@
 
 import hmac
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from email.message import EmailMessage
-from itertools import takewhile
 
 from sqlalchemy import Connection
 
@@ -21,34 +21,35 @@ from batonpass.store.database import Database
 from batonpass.store.records import Event, RunInfo
 
 ATTACHMENT = "checkpoint.json"
-_BODY = 50_000
-_OPENING, _LOOK_BACK = 60, 300  # Events.
+_MAX_BODY = 50_000
+# How many of a run's first events, and of its latest, are searched for handoffs.
+_OPENING = 60
+_LOOK_BACK = 300
 
 
 def seal(post: PostOffice, snapshot: Snapshot) -> bytes:
+    """A snapshot as signed JSON."""
     content = snapshot.data()
-    return json.dumps(
-        {"signature": post.sign("checkpoint", content), "content": content}, ensure_ascii=False
-    ).encode()
+    sealed = {"signature": post.sign("checkpoint", content), "content": content}
+    return json.dumps(sealed, ensure_ascii=False).encode()
 
 
 def unseal(post: PostOffice, message: EmailMessage) -> Snapshot | None:
+    """The snapshot that a message carries, if any. Raises `RefusedError` unless we signed it."""
     for part in message.walk():
-        if part.get_filename() == ATTACHMENT and isinstance(
-            attached := part.get_payload(decode=True), bytes
-        ):
-            try:
-                sealed = json.loads(attached)
-                if hmac.compare_digest(
-                    sealed["signature"], post.sign("checkpoint", sealed["content"])
-                ):
-                    return Snapshot.model_validate(sealed["content"])
-            except (ValueError, KeyError, TypeError, RecursionError):
-                pass
-            raise RefusedError(
-                f"The checkpoint in {message['Message-ID']} has been altered, "
-                f"or was signed with another BATONPASS_SECRET."
-            )
+        if part.get_filename() != ATTACHMENT:
+            continue
+        attached = part.get_payload(decode=True)
+        if not isinstance(attached, bytes):
+            continue
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            sealed = json.loads(attached)
+            if hmac.compare_digest(sealed["signature"], post.sign("checkpoint", sealed["content"])):
+                return Snapshot.model_validate(sealed["content"])
+        raise RefusedError(
+            f"The checkpoint in {message['Message-ID']} has been altered, "
+            f"or was signed with another BATONPASS_SECRET."
+        )
     return None
 
 
@@ -59,6 +60,8 @@ def run_tag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Threads:
+    """A mirror that mails each handoff of a run, from one state's address to the next's."""
+
     post: PostOffice
     database: Database
     name: str = "mail"
@@ -71,32 +74,44 @@ class Threads:
             await self.post.send(message)
 
     def _id(self, run: RunInfo, event: Event, start: str) -> str:
-        """From the visit, so that it is the same in a repeat, after a reset, and in a recovered
-        run.
+        """The Message-ID of a handoff.
+
+        It comes from the visit, so it is the same in a repeat, after a reset and after a recovery.
         """
-        visit = f"ended-{said.status}" if (said := event.typed).kind == "ended" else str(said.visit)
-        return f"<{run.key}.{'start' if visit == f'{start}#1' else visit.replace('#', '-')}@{self.post.domain}>"
+        typed = event.typed
+        visit = f"ended-{typed.status}" if typed.kind == "ended" else str(typed.visit)
+        name = "start" if visit == f"{start}#1" else visit.replace("#", "-")
+        return f"<{run.key}.{name}@{self.post.domain}>"
+
+    async def _earlier_handoffs(self, run: RunInfo, event: Event, start: str) -> list[Event]:
+        id = self._id(run, event, start)
+        found = await self.database.read(_handoffs_before, run, event)
+        for at, earlier in enumerate(found):
+            # A handoff is logged again after a reset, and keeps its place in the thread.
+            if earlier.kind != "revived" and self._id(run, earlier, start) == id:
+                return found[:at]
+        return found
+
+    def _references(self, run: RunInfo, handoffs: list[Event], start: str) -> list[str]:
+        ids = [self._id(run, handoff, start) for handoff in handoffs]
+        if any(handoff.kind == "revived" for handoff in handoffs):
+            ids.insert(0, f"<{run.key}.start@{self.post.domain}>")
+        return list(dict.fromkeys(ids))
 
     async def message(self, delivery: Delivery) -> EmailMessage | None:
-        run, event, post = delivery.run, delivery.event, self.post
+        run, event = delivery.run, delivery.event
+        post = self.post
         if (snapshot := await self.database.read(snapshot_at, delivery)) is None:
             return None
         steps, start = snapshot.plan.steps, snapshot.plan.start
-        before = await self.database.read(_handoffs_before, run, event)
-        id = self._id(run, event, start)
-        # A handoff is logged again after a reset, and keeps its place in the thread.
-        before = list(
-            takewhile(lambda e: e.kind == "revived" or self._id(run, e, start) != id, before)
-        )
-        giver = next((e.state for e in reversed(before) if e.state), None)
+        before = await self._earlier_handoffs(run, event, start)
+        giver = next((handoff.state for handoff in reversed(before) if handoff.state), None)
 
         async def party(state: str | None) -> tuple[str, str]:
             is_agent = state is not None and steps[state].conduct
-            return state or run.pipeline, await post.address(
-                f"{state}.{run.pipeline}" if is_agent else run.pipeline
-            )
+            owner = f"{state}.{run.pipeline}" if is_agent else run.pipeline
+            return state or run.pipeline, await post.address(owner)
 
-        root = [f"<{run.key}.start@{post.domain}>"] * any(e.kind == "revived" for e in before)
         after = before[-1].number if before else event.number
         since = await self.database.read(records.list_events, run, after, until=event.number - 1)
         since = [masked(earlier, delivery.mask) for earlier in since]
@@ -104,12 +119,10 @@ class Threads:
             sender=await party(giver),
             to=await party(event.state),
             subject=f"{run.pipeline}: {run.id}",
-            text=clip(_letter(giver, event, since, snapshot), _BODY),
-            id=id,
+            text=clip(_body(giver, event, since, snapshot), _MAX_BODY),
+            id=self._id(run, event, start),
             at=event.at,
-            thread=list(
-                dict.fromkeys([*root, *(self._id(run, earlier, start) for earlier in before)])
-            ),
+            thread=self._references(run, before, start),
         )
         if not post.shares_a_mailbox and event.state and steps[event.state].conduct:
             # So that one mailbox has the whole thread.
@@ -120,14 +133,13 @@ class Threads:
 
 
 def _handoffs_before(connection: Connection, run: RunInfo, event: Event) -> list[Event]:
-    """The first and the latest, which are all that a message's headers name."""
-    kinds, start = ("entered", "ended", "revived"), max(event.number - _LOOK_BACK, 0)
-    first = records.list_events(connection, run, until=min(start, _OPENING), kind=kinds)[:1]
-    found = [
-        *first,
-        *records.list_events(connection, run, start, until=event.number - 1, kind=kinds),
-    ]
-    # One state, such as a wide Parallel, has logged all of those.
+    """The first handoff and the latest ones, which are all that a message's headers name."""
+    kinds = ("entered", "ended", "revived")
+    start = max(event.number - _LOOK_BACK, 0)
+    opening = records.list_events(connection, run, until=min(start, _OPENING), kind=kinds)
+    latest = records.list_events(connection, run, start, until=event.number - 1, kind=kinds)
+    found = [*opening[:1], *latest]
+    # If one state, such as a wide Parallel, logged all the latest events, look through the rest.
     if start and not any(map(is_handoff, found[1:])):
         found = records.list_events(connection, run, until=event.number - 1, kind=kinds)
     return [
@@ -137,32 +149,37 @@ def _handoffs_before(connection: Connection, run: RunInfo, event: Event) -> list
     ]
 
 
-def _letter(giver: str | None, event: Event, since: list[Event], snapshot: Snapshot) -> str:
-    parts = [f"{event.state},"] if event.state else []
+def _body(giver: str | None, event: Event, since: list[Event], snapshot: Snapshot) -> str:
+    """A handoff as a letter from `giver`, the state that is left, with what happened in it."""
+    parts = []
+    if event.state:
+        parts.append(f"{event.state},")
     if giver is None:
-        parts += [
-            f"A new request for {snapshot.checkpoint.user}:",
-            as_text(snapshot.checkpoint.input, 76),
-        ]
+        parts.append(f"A new request for {snapshot.checkpoint.user}:")
+        parts.append(as_text(snapshot.checkpoint.input, 76))
     for earlier in since:
-        said = earlier.typed
-        if said.kind == "committed" and earlier.state == giver:
-            parts += (
-                ["Here is my part:", as_text(said.output, 76)]
-                if said.output not in (None, [])
-                else ["I have nothing to add."]
-            )
-        elif said.kind == "decided":
-            parts.append(
-                f"{said.by} chose to {said.decision}" + (f": {said.note}" if said.note else ".")
-            )
-        elif said.kind in ("degraded", "timed_out"):
-            parts.append(
-                f"{earlier.state} {said.how if said.kind == 'degraded' else 'got no message in time'}."
-            )
-    ending = (
-        f"The run has ended: {end.status}. {end.reason}"
-        if (end := event.typed).kind == "ended"
-        else "Over to you."
-    )
-    return "\n\n".join([*parts, ending.strip(), *([giver] if giver else [])]) + "\n"
+        parts += _paragraphs_for(earlier, giver)
+    typed = event.typed
+    if typed.kind == "ended":
+        parts.append(f"The run has ended: {typed.status}. {typed.reason}".strip())
+    else:
+        parts.append("Over to you.")
+    if giver:
+        parts.append(giver)
+    return "\n\n".join(parts) + "\n"
+
+
+def _paragraphs_for(event: Event, giver: str | None) -> list[str]:
+    typed = event.typed
+    if typed.kind == "committed" and event.state == giver:
+        if typed.output in (None, []):
+            return ["I have nothing to add."]
+        return ["Here is my part:", as_text(typed.output, 76)]
+    if typed.kind == "decided":
+        ending = f": {typed.note}" if typed.note else "."
+        return [f"{typed.by} chose to {typed.decision}{ending}"]
+    if typed.kind == "degraded":
+        return [f"{event.state} {typed.how}."]
+    if typed.kind == "timed_out":
+        return [f"{event.state} got no message in time."]
+    return []

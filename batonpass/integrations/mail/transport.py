@@ -41,12 +41,15 @@ Cursor = tuple[int, int]  # UIDVALIDITY, and the last UID seen.
 
 class Mailbox(Protocol):
     def unhandled(self, cursor: Cursor) -> tuple[Cursor, list[tuple[int, bytes | None]]]:
-        """The next messages from people, by UID. One that is too large is None."""
+        """A new cursor, and the next messages that are not our own, with their UIDs.
+
+        A message that is too large is None.
+        """
 
     def mark_handled(self, validity: int, uids: Sequence[int]) -> None: ...
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
-        """The latest, oldest first."""
+        """The latest messages with `value` in a header and all the words of `text`, in order."""
 
 
 @dataclass(frozen=True)
@@ -63,29 +66,28 @@ class Server:
     ) -> "Server":
         parts = urlsplit(url)
         login = unquote(parts.username or "").replace("{address}", address)
-        return cls(
-            url, login, password or (parts.password and unquote(parts.password)), token, ca_file
-        )
+        in_url = parts.password and unquote(parts.password)
+        return cls(url, login, password or in_url, token, ca_file)
 
     @property
-    def place(self) -> tuple[str, int]:
+    def host_and_port(self) -> tuple[str, int]:
         parts = urlsplit(self.url)
         return parts.hostname or "", parts.port or _PORTS[parts.scheme]
 
     @property
-    def wrapped(self) -> bool:
+    def has_implicit_tls(self) -> bool:
         return urlsplit(self.url).scheme.endswith("s")
 
     @property
-    def upgrades(self) -> bool:
-        """Only this computer is spoken to without TLS."""
-        with suppress(ValueError):
-            return not (
-                self.wrapped
-                or self.place[0] == "localhost"
-                or ipaddress.ip_address(self.place[0]).is_loopback
-            )
-        return True
+    def needs_starttls(self) -> bool:
+        """Whether to upgrade the connection. Only this computer is spoken to without TLS."""
+        if self.has_implicit_tls:
+            return False
+        try:
+            host, _ = self.host_and_port
+            return not (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+        except ValueError:  # The host is a name.
+            return True
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -94,10 +96,10 @@ class Server:
     def failure(
         self, error: Exception, *, refused: bool = False, in_doubt: bool = False
     ) -> CallError:
-        message = f"The mail server {':'.join(map(str, self.place))}: {type(error).__name__}: {str(error)[:200]}"
+        host, port = self.host_and_port
         return CallError(
             "key_refused" if refused else "service_unavailable",
-            message,
+            f"The mail server {host}:{port}: {type(error).__name__}: {str(error)[:200]}",
             transient=not refused,
             in_doubt=in_doubt,
         )
@@ -105,13 +107,15 @@ class Server:
 
 @contextmanager
 def smtp_session(server: Server) -> Iterator[smtplib.SMTP]:
-    options: Any = {"timeout": TIMEOUT, "local_hostname": "localhost"} | (
-        {"context": server.tls} if server.wrapped else {}
-    )
+    connect: type[smtplib.SMTP] = smtplib.SMTP
+    options: dict[str, Any] = {"timeout": TIMEOUT, "local_hostname": "localhost"}
+    if server.has_implicit_tls:
+        connect = smtplib.SMTP_SSL
+        options["context"] = server.tls
     smtp = None
     try:
-        smtp = (smtplib.SMTP_SSL if server.wrapped else smtplib.SMTP)(*server.place, **options)
-        if server.upgrades:
+        smtp = connect(*server.host_and_port, **options)
+        if server.needs_starttls:
             smtp.starttls(context=server.tls)
         smtp.ehlo_or_helo_if_needed()
         if server.token:
@@ -123,17 +127,17 @@ def smtp_session(server: Server) -> Iterator[smtplib.SMTP]:
         with suppress(OSError):
             smtp.quit()
     except OSError as error:  # smtplib's errors are among these.
-        raise server.failure(
-            error, refused=isinstance(error, smtplib.SMTPAuthenticationError)
-        ) from None
+        refused = isinstance(error, smtplib.SMTPAuthenticationError)
+        raise server.failure(error, refused=refused) from None
     finally:
         if smtp:
             smtp.close()
 
 
 def send(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
-    """Microsoft 365 sends only as the account that signed in, so replies find their way by
-    Reply-To.
+    """Sends a message, as the account that signed in if the server refuses `sender`.
+
+    Microsoft 365 sends only as that account. Replies then find their way by Reply-To.
     """
     if "@" not in server.login or server.login.lower() == sender:
         return _submit(server, message, sender, recipients)
@@ -142,9 +146,8 @@ def send(server: Server, message: EmailMessage, sender: str, recipients: Sequenc
     try:
         return _submit(server, message, sender, recipients)
     except _RefusedError:
-        message.replace_header(
-            "From", Address(message["From"].addresses[0].display_name, addr_spec=server.login)
-        )
+        name = message["From"].addresses[0].display_name
+        message.replace_header("From", Address(name, addr_spec=server.login))
         return _submit(server, message, server.login, recipients)
 
 
@@ -153,27 +156,27 @@ class _RefusedError(CallError):
 
 
 def _submit(server: Server, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
-    """Only a connection that is lost while the message itself is on its way leaves the outcome in
-    doubt.
+    """Hands a message to the server.
+
+    The outcome is in doubt only if the connection is lost while the message itself is on its way.
     """
 
-    def accepted(code: int, said: bytes) -> None:
-        answer = f"The mail server answered {code}: {said.decode(errors='replace')[:200]}"
+    def check(code: int, reply: bytes) -> None:
+        answer = f"The mail server answered {code}: {reply.decode(errors='replace')[:200]}"
         if code >= 500:
             raise _RefusedError("bad_request", answer, transient=False)
         if code >= 400:
             raise CallError("service_unavailable", answer, transient=True)
 
     with smtp_session(server) as smtp:
-        accepted(*smtp.mail(sender))
+        check(*smtp.mail(sender))
         for recipient in recipients:
-            accepted(*smtp.rcpt(recipient))
+            check(*smtp.rcpt(recipient))
         try:
-            accepted(*smtp.data(message.as_bytes()))
+            check(*smtp.data(message.as_bytes()))
         except OSError as error:
-            raise server.failure(
-                error, in_doubt=not isinstance(error, smtplib.SMTPDataError)
-            ) from None
+            was_answered = isinstance(error, smtplib.SMTPDataError)
+            raise server.failure(error, in_doubt=not was_answered) from None
 
 
 @dataclass(frozen=True)
@@ -182,57 +185,61 @@ class Imap:
 
     @contextmanager
     def _inbox(self) -> Iterator[tuple[Any, int]]:
+        """A connection with the folder selected, and that folder's UIDVALIDITY."""
         from imapclient import IMAPClient, exceptions
 
         server = self.server
         try:
             with IMAPClient(
-                *server.place,
-                ssl=server.wrapped,
-                ssl_context=server.tls if server.wrapped else None,
+                *server.host_and_port,
+                ssl=server.has_implicit_tls,
+                ssl_context=server.tls if server.has_implicit_tls else None,
                 timeout=TIMEOUT,
             ) as imap:
-                if server.upgrades:
+                if server.needs_starttls:
                     imap.starttls(server.tls)
-                imap.oauth2_login(server.login, server.token) if server.token else imap.login(
-                    server.login, server.password or ""
-                )
-                yield (
-                    imap,
-                    imap.select_folder(unquote(urlsplit(server.url).path.strip("/")) or "INBOX")[
-                        b"UIDVALIDITY"
-                    ],
-                )
+                if server.token:
+                    imap.oauth2_login(server.login, server.token)
+                else:
+                    imap.login(server.login, server.password or "")
+                folder = unquote(urlsplit(server.url).path.strip("/")) or "INBOX"
+                yield imap, imap.select_folder(folder)[b"UIDVALIDITY"]
         except (OSError, exceptions.IMAPClientError) as error:
             raise server.failure(error, refused=isinstance(error, exceptions.LoginError)) from None
 
     def unhandled(self, cursor: Cursor) -> tuple[Cursor, list[tuple[int, bytes | None]]]:
         with self._inbox() as (imap, validity):
-            last = cursor[1] if cursor[0] == validity else 0
+            known_validity, last = cursor
+            if known_validity != validity:
+                last = 0
             # `n:*` gives the last message even when that is below n.
-            if not (
-                new := sorted(uid for uid in imap.search(["UID", f"{last + 1}:*"]) if uid > last)[
-                    : 20 * _BATCH
-                ]
-            ):
+            new = sorted(uid for uid in imap.search(["UID", f"{last + 1}:*"]) if uid > last)
+            new = new[: 20 * _BATCH]
+            if not new:
                 return (validity, last), []
-            # Microsoft 365 refuses to search by keyword, so the flags are read instead.
             theirs = imap.search(["UID", f"{new[0]}:{new[-1]}", "NOT", "HEADER", RUN_HEADER, "."])
-            wanted = sorted(
-                uid
-                for uid, flags in imap.get_flags(theirs).items()
-                if HANDLED.encode() not in flags
-            )
-            found, room = [], 2 * MAX_MESSAGE_BYTES
-            for uid, about in sorted(imap.fetch(wanted[:_BATCH], ["RFC822.SIZE"]).items()):
-                fits = about[b"RFC822.SIZE"] <= MAX_MESSAGE_BYTES
-                found.append((uid, self._fetch(imap, [uid])[0] if fits else None))
-                if (room := room - fits * about[b"RFC822.SIZE"]) < 0:
-                    break
-            return (
-                validity,
-                found[-1][0] if found and len(found) < len(wanted) else new[-1],
-            ), found
+            # Microsoft 365 refuses to search by keyword, so the flags are read instead.
+            flags = imap.get_flags(theirs)
+            wanted = sorted(uid for uid in flags if HANDLED.encode() not in flags[uid])
+            found = self._fetch_batch(imap, wanted)
+            stopped_early = found and len(found) < len(wanted)
+            last = found[-1][0] if stopped_early else new[-1]
+            return (validity, last), found
+
+    def _fetch_batch(self, imap: Any, uids: list[int]) -> list[tuple[int, bytes | None]]:
+        """The first few of these messages, bounded in number and in bytes."""
+        found: list[tuple[int, bytes | None]] = []
+        room = 2 * MAX_MESSAGE_BYTES
+        for uid, about in sorted(imap.fetch(uids[:_BATCH], ["RFC822.SIZE"]).items()):
+            size = about[b"RFC822.SIZE"]
+            if size > MAX_MESSAGE_BYTES:
+                found.append((uid, None))
+                continue
+            found.append((uid, self._fetch(imap, [uid])[0]))
+            room -= size
+            if room < 0:
+                break
+        return found
 
     def _fetch(self, imap: Any, uids: Sequence[int]) -> list[bytes]:
         fetched = imap.fetch(uids, ["BODY.PEEK[]"])
@@ -242,33 +249,33 @@ class Imap:
         from imapclient import exceptions
 
         # Not every server keeps keywords.
-        with self._inbox() as (imap, now), suppress(exceptions.IMAPClientError):
-            if now == validity:
+        with self._inbox() as (imap, current), suppress(exceptions.IMAPClientError):
+            if current == validity:
                 imap.add_flags(uids, [HANDLED])
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
         words = text.replace("\0", "").lower().split()[:8]
-        # Microsoft 365 takes no other.
-        plain = [part for word in words if word.isascii() for part in ("TEXT", word)]
+        criteria = ["HEADER", name, value, "SMALLER", MAX_MESSAGE_BYTES]
+        for word in filter(str.isascii, words):
+            criteria += ["TEXT", word]
         with self._inbox() as (imap, _):
-            uids = imap.search(["HEADER", name, value, "SMALLER", MAX_MESSAGE_BYTES, *plain])
+            uids = imap.search(criteria)
             found = self._fetch(imap, sorted(uids)[-limit:])
-        return [
-            raw
-            for raw in found
-            if all(word.isascii() or word in _searchable(raw) for word in words)
-        ]
+        # Microsoft 365 searches only for ASCII, so other words are looked for here.
+        others = [word for word in words if not word.isascii()]
+        return [raw for raw in found if all(word in _searchable(raw) for word in others)]
 
 
 def _searchable(raw: bytes) -> str:
     with suppress(InputError):
-        return f"{subject_of(message := parse(raw))} {body_of(message)[1]}".lower()
+        message = parse(raw)
+        return f"{subject_of(message)} {body_of(message)[1]}".lower()
     return ""
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A message a file, which any mail client opens."""
+    """A mailbox on disk, with one `.eml` file for each message. The file's name is its UID."""
 
     path: Path
 
@@ -286,13 +293,18 @@ class Folder:
         # Another writer may still be linking an earlier name.
         settled = time.time_ns() - 200_000_000
         new = [path for path in self._files() if cursor[1] < int(path.stem) < settled][:_BATCH]
-        found: list[tuple[int, bytes | None]] = [
-            (int(p.stem), p.read_bytes()) for p in new if not p.with_suffix(".handled").exists()
-        ]
-        ours = f"\n{RUN_HEADER}:".encode()
-        return (0, int(new[-1].stem)) if new else cursor, [
-            (n, raw) for n, raw in found if raw and ours not in raw.partition(b"\r\n\r\n")[0]
-        ]
+        our_header = f"\n{RUN_HEADER}:".encode()
+        found: list[tuple[int, bytes | None]] = []
+        for path in new:
+            if path.with_suffix(".handled").exists():
+                continue
+            raw = path.read_bytes()
+            headers = raw.partition(b"\r\n\r\n")[0]
+            if raw and our_header not in headers:
+                found.append((int(path.stem), raw))
+        if new:
+            cursor = (0, int(new[-1].stem))
+        return cursor, found
 
     def mark_handled(self, validity: int, uids: Sequence[int]) -> None:
         for uid in uids:
@@ -300,13 +312,11 @@ class Folder:
 
     def with_header(self, name: str, value: str, limit: int, text: str = "") -> list[bytes]:
         wanted = [word.lower().encode() for word in (value, *text.split())]
-        likely = (
-            raw
-            for raw in map(Path.read_bytes, self._files())
-            if all(word in raw.lower() for word in wanted)
-        )
-        return [
-            raw
-            for raw in likely
-            if value.lower() in " ".join(raw_headers(parse(raw), name.lower())).lower()
-        ][-limit:]
+        found = []
+        for raw in map(Path.read_bytes, self._files()):
+            if not all(word in raw.lower() for word in wanted):  # Far quicker than parsing.
+                continue
+            header = " ".join(raw_headers(parse(raw), name.lower()))
+            if value.lower() in header.lower():
+                found.append(raw)
+        return found[-limit:]

@@ -20,8 +20,8 @@ _SECURE = r"https://[!-~]+|http://(localhost|127\.0\.0\.1)(:\d+)?"
 
 
 class Subscription(NamedTuple):
-    entry: str  # The recipient's, on the list of suppressed addresses.
-    letter: str  # Its token.
+    entry: str  # The recipient's key on the list of suppressed addresses.
+    letter: str  # The letter's token.
 
 
 def _signature(settings: Settings, signed: bytes) -> bytes:
@@ -35,15 +35,12 @@ def address_for(settings: Settings, recipient: str, letter: str) -> str:
 
 
 def _base(settings: Settings) -> str:
-    return (
-        (settings.mail_unsubscribe_url or console_url(settings))
-        .rstrip("/")
-        .removesuffix(PATH.rstrip("/"))
-    )
+    url = settings.mail_unsubscribe_url or console_url(settings)
+    return url.rstrip("/").removesuffix(PATH.rstrip("/"))
 
 
 def subscription_in(settings: Settings, token: str) -> Subscription | None:
-    """None unless we made the token."""
+    """What a token stands for, or None unless we signed it."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{64}", token):
         return None
     raw = urlsafe_b64decode(token)
@@ -59,12 +56,13 @@ def missing_for_marketing(settings: Settings) -> str | None:
     is_set = settings.mail_unsubscribe_url or settings.console_url
     if not (is_set and re.fullmatch(_SECURE, _base(settings)) and len(_base(settings)) <= _MAX_URL):
         return (
-            f"Set BATONPASS_MAIL_UNSUBSCRIBE_URL to an https:// address of up to {_MAX_URL} characters, "
-            "at which recipients can reach the console."
+            f"Set BATONPASS_MAIL_UNSUBSCRIBE_URL to an https:// address "
+            f"of up to {_MAX_URL} characters, at which recipients can reach the console."
         )
     return None
 
 
 def offer(message: EmailMessage, address: str) -> None:
+    """Adds the headers that make a mail program show its unsubscribe button."""
     message["List-Unsubscribe"] = f"<{address}>"
     message["List-Unsubscribe-Post"] = ONE_CLICK

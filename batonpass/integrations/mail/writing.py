@@ -18,8 +18,10 @@ _POLICY = SMTP.clone(cte_type="7bit", max_line_length=200)  # Ids must not be fo
 
 
 def one_line(text: str) -> str:
-    """An encoded word would be decoded again on the way out, line breaks and all."""
-    return clip(" ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split()).replace("=?", "= ?"), 200)
+    """Text that is safe in a header: short, and with no control codes or encoded words."""
+    words = re.sub(r"[\x00-\x1f\x7f]", " ", text).split()
+    # An encoded word would be decoded again on the way out, line breaks and all.
+    return clip(" ".join(words).replace("=?", "= ?"), 200)
 
 
 def checked(address: str) -> str:
@@ -38,23 +40,20 @@ def compose(
     at: datetime,
     thread: Sequence[str] = (),
 ) -> EmailMessage:
-    """`sender` and `to` are names with addresses.
+    """Builds a plain-text message.
 
-    `thread` is the ids of the messages before this one.
+    `sender` and `to` are each a name and an address. `thread` is the ids of the messages before.
     """
     message = EmailMessage(_POLICY)
     for header, (name, address) in (("From", sender), ("To", to)):
         message[header] = Address(one_line(name), *checked(address).split("@"))
-    message["Subject"], message["Date"], message["Message-ID"] = (
-        one_line("Re: " * bool(thread) + subject),
-        at,
-        id,
-    )
+    message["Subject"] = one_line(f"Re: {subject}" if thread else subject)
+    message["Date"] = at
+    message["Message-ID"] = id
     if thread:
-        message["In-Reply-To"], message["References"] = (
-            thread[-1],
-            " ".join([*thread[:1], *thread[1:][-30:]]),
-        )
+        first, *later = thread
+        message["In-Reply-To"] = thread[-1]
+        message["References"] = " ".join([first, *later[-30:]])
     message["Auto-Submitted"] = "auto-generated"
     message.set_content(text)
     return message

@@ -1,6 +1,4 @@
-"""For mirrors that keep a log for people: which events get an entry, its words, and writing it
-once.
-"""
+"""For mirrors that keep a log for people: which events get an entry, and writing each once."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -20,16 +18,15 @@ def has_entry(event: Event) -> bool:
 
 
 def entry(event: Event) -> tuple[str, str]:
-    """A heading and a text."""
-    said = event.typed
-    if said.kind == "decided":
-        edit = as_text(said.edit, 10**6) if said.edit is not None else ""
-        return f"{event.state}: {said.decision} by {said.by}", "\n".join(
-            filter(None, [said.note, edit])
-        )
-    return str(event.state), as_text(
-        said.output, 10**6
-    ) if said.kind == "committed" and said.output is not None else ""
+    """The heading and the text of an event's entry."""
+    typed = event.typed
+    if typed.kind == "decided":
+        edit = as_text(typed.edit, 10**6) if typed.edit is not None else ""
+        heading = f"{event.state}: {typed.decision} by {typed.by}"
+        return heading, "\n".join(filter(None, [typed.note, edit]))
+    if typed.kind == "committed" and typed.output is not None:
+        return str(event.state), as_text(typed.output, 10**6)
+    return str(event.state), ""
 
 
 @dataclass
@@ -43,12 +40,8 @@ class MirrorNotes:
 
     @classmethod
     async def open(cls, database: Database, mirror: str, delivery: Delivery) -> "MirrorNotes":
-        return cls(
-            database,
-            mirror,
-            delivery.run.key,
-            await database.read(outbox.notes, mirror, delivery.run.key),
-        )
+        notes = await database.read(outbox.notes, mirror, delivery.run.key)
+        return cls(database, mirror, delivery.run.key, notes)
 
     async def keep(self, **notes: Json) -> None:
         self.notes |= notes
@@ -61,9 +54,9 @@ class MirrorNotes:
         exists: Callable[[], Awaitable[bool]],
         settle: float,
     ) -> None:
-        """For a service that takes no key.
+        """Calls `write` so that it takes effect once, for a service with no idempotency keys.
 
-        After a try that may have landed, it gets `settle` seconds to show.
+        If an earlier try may have landed, `exists` is asked, and has `settle` seconds to find it.
         """
         tried, at = self.notes.get("trying") or (None, 0)
         if tried == id:

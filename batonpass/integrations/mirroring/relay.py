@@ -26,6 +26,8 @@ _POLL_SECONDS = 0.25
 _LEASE_SECONDS = 15
 _MAX_BACKOFF = 300
 _RUNS_AT_ONCE = 8
+# The details of events that may hold content, and so are masked.
+_CONTENT = {"output", "edit", "note", "reason", "message", "text", "how", "overrides", "violations"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Delivery:
 
     @property
     def id(self) -> str:
-        """The same in a repeat."""
+        """An id that is the same when the event is delivered again."""
         return f"{self.run.key}.{self.event.number}"
 
 
@@ -52,7 +54,7 @@ class Mirror(Protocol):
     def wants(self, run: RunInfo, event: Event) -> bool: ...
 
     async def deliver(self, delivery: Delivery) -> None:
-        """A repeat must do no harm."""
+        """Copies one event out. It may be called twice with the same, which must do no harm."""
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,19 @@ class Relay:
     async def run(self) -> None:
         name = self.mirror.name
 
-        async def be_seen() -> None:  # Or `prune` would take it for one that has been turned off.
+        # Without this, `prune` would take the mirror for one that has been turned off.
+        async def heartbeat() -> None:
             await self.memory.database.write(outbox.register, name, time.time())
 
         await asyncio.gather(
-            forever(f"feeding {name}", self.feed, _POLL_SECONDS), forever(name, be_seen, 3600)
+            forever(f"feeding {name}", self.feed, _POLL_SECONDS), forever(name, heartbeat, 3600)
         )
 
     async def feed(self) -> bool:
-        database, name, now = self.memory.database, self.mirror.name, time.time()
+        """Delivers the events of a few runs that are due. Returns whether any was."""
+        database = self.memory.database
+        name = self.mirror.name
+        now = time.time()
         if not await database.read(outbox.due, name, now, 1):
             return False
         rows = await database.write(outbox.claim, name, now, now + _LEASE_SECONDS, _RUNS_AT_ONCE)
@@ -79,31 +85,34 @@ class Relay:
         return True
 
     async def _feed_run(self, row: Any) -> None:
-        database, name = self.memory.database, self.mirror.name
-        holding = asyncio.create_task(self._hold(row.run))
+        renewal = asyncio.create_task(self._renew_lease(row.run))
         try:
             await self._deliver_all(row)
         except Exception as error:
-            holding.cancel()
+            renewal.cancel()
             if not isinstance(error, NotFoundError):  # Otherwise its user has just been erased.
-                failure = as_failure(error)
-                wait = (
-                    failure.after
-                    if failure.retry == "wait"
-                    else min(2.0 ** min(row.attempts, 10), _MAX_BACKOFF)
-                )
-                log.warning("a mirror is behind", mirror=name, cause=failure.cause)
-                await database.write(
-                    outbox.put_off, name, row.run, time.time() + wait, failure.message[:500]
-                )
+                await self._retry_later(row, error)
         else:
-            holding.cancel()
-            await database.write(outbox.hold, name, row.run, 0)
+            renewal.cancel()
+            await self.memory.database.write(outbox.hold, self.mirror.name, row.run, 0)
         finally:
-            holding.cancel()
+            renewal.cancel()
+
+    async def _retry_later(self, row: Any, error: Exception) -> None:
+        name = self.mirror.name
+        failure = as_failure(error)
+        if failure.retry == "wait":
+            wait = failure.after
+        else:
+            wait = min(2.0 ** min(row.attempts, 10), _MAX_BACKOFF)
+        log.warning("a mirror is behind", mirror=name, cause=failure.cause)
+        await self.memory.database.write(
+            outbox.put_off, name, row.run, time.time() + wait, failure.message[:500]
+        )
 
     async def _deliver_all(self, row: Any) -> None:
-        database, name = self.memory.database, self.mirror.name
+        database = self.memory.database
+        name = self.mirror.name
         run = await database.read(records.get_run, row.run)
         found = await deliveries(self.memory, run, after=row.place)
         for delivery in found:
@@ -112,7 +121,7 @@ class Relay:
                 await database.write(outbox.advance, name, row.run, delivery.event.number)
         await database.write(outbox.advance, name, row.run, max(row.last, row.place + len(found)))
 
-    async def _hold(self, run: str) -> None:
+    async def _renew_lease(self, run: str) -> None:
         while True:
             await asyncio.sleep(_LEASE_SECONDS / 3)
             with suppress(DatabaseAwayError):
@@ -128,19 +137,8 @@ async def deliveries(memory: Memory, run: RunInfo, after: int = 0) -> list[Deliv
 
 
 def masked(event: Event, mask: Mask) -> Event:
-    content = (
-        "output",
-        "edit",
-        "note",
-        "reason",
-        "message",
-        "text",
-        "how",
-        "overrides",
-        "violations",
-    )
     details = {
-        name: mask.value(value) if name in content else value
+        name: mask.value(value) if name in _CONTENT else value
         for name, value in event.details.items()
     }
     return event.model_copy(update={"details": details})

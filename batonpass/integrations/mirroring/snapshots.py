@@ -1,4 +1,4 @@
-"""A run's checkpoint as it may leave the store: whole, masked, and without the raw conversation."""
+"""A run's checkpoint as it may leave the store: whole, masked, without the raw conversation."""
 
 from sqlalchemy import Connection
 
@@ -25,6 +25,7 @@ class Snapshot(Record):
 
     @property
     def progress(self) -> tuple[float, int, bool]:
+        """A key for ordering snapshots: the further on the run, the greater."""
         return (
             self.checkpoint.began,
             sum(self.checkpoint.visits.values()),
@@ -37,8 +38,8 @@ def is_handoff(event: Event) -> bool:
 
 
 def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
-    """As of a handoff. None for a run that no worker ever saw."""
-    run, event, missing, room = delivery.run, delivery.event, set[str](), _INLINED_BYTES
+    """The run's snapshot as of a handoff, or None if no worker ever saw the run."""
+    run, event = delivery.run, delivery.event
     row = records.stored_run(connection, run.key)
     if not row.checkpoint:
         return None
@@ -47,20 +48,28 @@ def snapshot_at(connection: Connection, delivery: Delivery) -> Snapshot | None:
     stored = row.checkpoint if finished else checkpoints.near(connection, run.key, event.number)
     checkpoint = stored or row.checkpoint.model_copy(update={"active": {}})
 
+    missing: set[str] = set()
+    room = _INLINED_BYTES
+
     def portable(value: Json) -> Json:
         nonlocal room
-        if is_ref(value) and (room := room - value["bytes"]) < 0:
-            missing.add("values too large to mail")
-            return {name: part for name, part in value.items() if name in (REF, "bytes")}
-        masked = delivery.mask.value(value := blobs.load(connection, run.user, value))
-        missing.update(
-            ["masked values"] * (masked != value)
-            + ["the content of files"] * (FILE in encode(value))
-        )
-        missing.update(["secrets"] * (HIDDEN in encode(value)))
+        if is_ref(value):
+            room -= value["bytes"]
+            if room < 0:
+                missing.add("values too large to mail")
+                return {name: part for name, part in value.items() if name in (REF, "bytes")}
+        value = blobs.load(connection, run.user, value)
+        masked = delivery.mask.value(value)
+        if masked != value:
+            missing.add("masked values")
+        encoded = encode(value)
+        if FILE in encoded:
+            missing.add("the content of files")
+        if HIDDEN in encoded:
+            missing.add("secrets")
         return masked
 
-    # It could leave before extraction has found what in it is sensitive.
+    # Drop the conversation, which could leave before extraction has found what in it is sensitive.
     checkpoint.input = blobs.load(connection, run.user, checkpoint.input)
     if isinstance(checkpoint.input, dict) and checkpoint.input.pop(CONVERSATION, None):
         missing.add("the conversation")
