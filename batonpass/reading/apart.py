@@ -1,4 +1,4 @@
-"""Parsing in a process of its own, so that no file can take a worker's memory, or crash it."""
+"""Parsing in a separate process, so that no file can use up a worker's memory or crash it."""
 
 import io
 import pickle
@@ -20,15 +20,11 @@ _TOO_LARGE = f"reading it takes more than the limit of {MAX_MEMORY:,} bytes of m
 
 
 def apart(reader: Callable[[bytes, Warn], T], content: bytes, warn: Warn) -> T:
-    command = [
-        sys.executable,
-        "-P",
-        "-c",
-        f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as a; a.serve()",
-    ]
+    """Calls `reader` in a child process. Raises `InputError` if it fails or passes a limit."""
+    script = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as a; a.serve()"
     try:
         done = subprocess.run(
-            [*command, *sys.path],
+            [sys.executable, "-P", "-c", script, *sys.path],
             input=pickle.dumps((reader, content)),
             capture_output=True,
             timeout=MAX_SECONDS,
@@ -47,10 +43,13 @@ def apart(reader: Callable[[bytes, Warn], T], content: bytes, warn: Warn) -> T:
 
 
 def serve() -> None:
+    """The child's side: takes a reader and a file on stdin, and pickles the outcome to stdout."""
     reader, content = pickle.load(sys.stdin.buffer)
-    out, sys.stdout = sys.stdout.buffer, sys.stderr
-    result, notes, problem = None, list[str](), None
-    with suppress(ImportError, ValueError, OSError):  # Only Linux enforces it.
+    out = sys.stdout.buffer
+    sys.stdout = sys.stderr  # What a parser prints must not get into the pickle.
+    result = problem = None
+    notes: list[str] = []
+    with suppress(ImportError, ValueError, OSError):  # Only Linux enforces the limit.
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))

@@ -41,11 +41,8 @@ def _page(content: bytes, warn: Warn) -> str:
     from batonpass.reading.html import html_text, parse_html
 
     page = parse_html(content.decode())
-    unread = [
-        tag
-        for tag in page.find_all(["img", "iframe", "video", "audio", "object"])
-        if tag.get("alt") is None
-    ]
+    media = page.find_all(["img", "iframe", "video", "audio", "object"])
+    unread = [tag for tag in media if tag.get("alt") is None]
     if unread:
         warn(
             f"pictures with no description, films and frames are not read, and it has {len(unread)}"
@@ -63,14 +60,14 @@ def _rtf(content: bytes, encoding: str | None, warn: Warn) -> str:
 def _eml(content: bytes, warn: Warn) -> str:
     message = parse_message(content)
     body: Any = message.get_body(("plain", "html"))
-    if attached := [name for part in message.walk() if (name := part.get_filename())]:
+    attached = list(filter(None, (part.get_filename() for part in message.walk())))
+    if attached:
         warn(f"its attachments are left out: {listed(attached)}")
     text = body.get_content() if body else ""
-    text = (
-        _page(text.encode(), warn)
-        if body and body.get_content_subtype() == "html"
-        else escape_markdown(text)
-    )
+    if body and body.get_content_subtype() == "html":
+        text = _page(text.encode(), warn)
+    else:
+        text = escape_markdown(text)
     about = [f"{name}: {message[name]}" for name in ("From", "To", "Date") if message[name]]
     return "\n".join([f"# {message['Subject'] or 'Mail'}", "", *about, "", text])
 
@@ -102,13 +99,12 @@ READERS: dict[str, Reader] = {
 
 
 def read_text(name: str, content: bytes, encoding: str | None = None, warn: Warn = ignore) -> str:
-    """Raises `InputError` with the cause. A kind that we do not know is tried as plain text."""
+    """A file as Markdown, or raises `InputError`. An unknown kind is tried as plain text."""
     if not content.strip():
         raise InputError("it is empty")
     try:
-        text = tidy(
-            READERS.get(PurePath(name).suffix.lower(), _unknown)(content, encoding, warn)
-        ).strip()
+        reader = READERS.get(PurePath(name).suffix.lower(), _unknown)
+        text = tidy(reader(content, encoding, warn)).strip()
     except InputError:
         raise
     except Exception as error:

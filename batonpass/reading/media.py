@@ -14,13 +14,14 @@ PDF = "application/pdf"
 
 
 def picture_type(content: bytes) -> str | None:
-    return next(
-        (kind for kind, start in IMAGES.items() if re.match(start, content, re.DOTALL)), None
-    )
+    for media_type, start in IMAGES.items():
+        if re.match(start, content, re.DOTALL):
+            return media_type
+    return None
 
 
 def is_intact(media_type: str, content: bytes) -> bool:
-    """A scan has no text that we could read, so a PDF need only open."""
+    """Whether a picture is of its type, or a PDF opens. A scan passes, though it has no text."""
     from pypdf import PdfReader
 
     if media_type in IMAGES:

@@ -1,6 +1,4 @@
-"""What Word's and PowerPoint's XML have in common: parsing it, equations, and the labels of
-numbered lists.
-"""
+"""What Word's and PowerPoint's XML share: parsing, equations, and numbered lists' labels."""
 
 from typing import Any
 
@@ -8,7 +6,7 @@ from lxml import etree
 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
-# A copy, for old programs.
+# Holds a second copy of some content, for old programs.
 FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"
 
 # Each structure of an equation, from its parts. Any other is its parts in a row.
@@ -23,12 +21,12 @@ _STRUCTURES = {
     "bar": "bar({e})",
 }
 _PARTS = ("num", "den", "e", "sup", "sub", "lim", "deg")
-_JOINTS = {"m": "; ", "mr": ", ", "eqArr": "; ", "oMathPara": "; "}
+_SEPARATORS = {"m": "; ", "mr": ", ", "eqArr": "; ", "oMathPara": "; "}
 _ROMAN = (
     *((1000, "m"), (900, "cm"), (500, "d"), (400, "cd"), (100, "c"), (90, "xc"), (50, "l")),
     *((40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv"), (1, "i")),
 )
-_MAX_SPELT = 4000
+_MAX_SPELT = 4000  # From here on, a label is in digits whatever its style.
 
 
 def parse_xml(content: bytes) -> Any:
@@ -36,19 +34,19 @@ def parse_xml(content: bytes) -> Any:
 
 
 def bracketed(text: str) -> str:
-    """So that a + b over c does not become a + b/c."""
+    """Puts all but a single term in brackets, so that a + b over c does not become a + b/c."""
     text = text.strip()
     is_one_term = len(text) < 2 or text.isdigit()
     return text if is_one_term else f"({text})"
 
 
 def equation_text(element: Any) -> str:
-    """On one line, as people type one."""
+    """An equation on one line, as people type one."""
     return " ".join(_spaced(element).split())
 
 
 def _spaced(element: Any) -> str:
-    """A structure has a space on each side, or two and a half would become 21/2."""
+    """An element's text, with spaces around each structure, or two and a half would be 21/2."""
     name = etree.QName(element).localname
     if name == "t":
         return str(element.text or "")
@@ -77,17 +75,16 @@ def _spaced(element: Any) -> str:
     if name == "acc":
         return parts["e"] + sign("chr", "\u0302")
     if name == "nary":
-        limits = "".join(
-            mark + parts[part] for mark, part in (("_", "sub"), ("^", "sup")) if parts[part]
-        )
-        return sign("chr", "\u222b") + f"{limits} {parts['e']}"
-    if name in _JOINTS:
-        return _JOINTS[name].join(map(str.strip, texts))
+        lower = f"_{parts['sub']}" if parts["sub"] else ""
+        upper = f"^{parts['sup']}" if parts["sup"] else ""
+        return sign("chr", "\u222b") + f"{lower}{upper} {parts['e']}"
+    if name in _SEPARATORS:
+        return _SEPARATORS[name].join(map(str.strip, texts))
     return "".join(texts)
 
 
 def numeral(number: int, style: str) -> str:
-    """`style` is as in HTML: "1", "a", "A", "i" or "I"."""
+    """A number as a list's label. `style` is as in HTML: "1", "a", "A", "i" or "I"."""
     if style.lower() not in ("a", "i") or not 0 < number < _MAX_SPELT:
         return str(number)
     if style.lower() == "a":

@@ -1,6 +1,4 @@
-"""A PDF as Markdown: a section for each page, with its ticks and comments, and one for the fields
-of its form.
-"""
+"""A PDF as Markdown: a section per page, with its ticks and comments, and one for its form."""
 
 import io
 import re
@@ -12,11 +10,11 @@ from typing import Any
 from pypdf import PdfReader
 
 from batonpass.errors import InputError
-from batonpass.reading.text import TICKS, Warn, escape_markdown, listed
+from batonpass.reading.text import Warn, checkbox, escape_markdown, listed
 
 MAX_PAGES = 5000
 _PUSH_BUTTON = 1 << 16  # Among a field's flags.
-_JUDGED = 12  # Characters.
+_MIN_SAMPLE = 12  # A font with fewer characters than this cannot be judged.
 _GLYPH_NAME = re.compile(r"/[A-Za-z]{0,8}\d+(?=/|\s|$)|\(cid:\d+\)")
 
 
@@ -36,7 +34,8 @@ def read_pdf(content: bytes, warn: Warn) -> str:
         raise InputError("it is encrypted. Save a copy without its password")
     if len(reader.pages) > MAX_PAGES:
         raise InputError(f"it has {len(reader.pages):,} pages, and the limit is {MAX_PAGES:,}")
-    sections, blank, garbled, pictured = {}, [], [], []
+    sections = {}
+    blank, garbled, pictured = [], [], []
     for number, page in enumerate(reader.pages, 1):
         text, pieces = _text_of(page)
         garbage = _garbage(pieces)
@@ -52,15 +51,13 @@ def read_pdf(content: bytes, warn: Warn) -> str:
     sections["Form"] = "\n".join(_filled_fields(reader))
 
     if not any(sections.values()):
-        cause = (
-            "its fonts give garbage in place of text"
-            if garbled
-            else "it has no text, so it is probably scanned"
-        )
-        raise InputError(f"{cause}. Run it through OCR first")
+        if garbled:
+            raise InputError("its fonts give garbage in place of text. Run it through OCR first")
+        raise InputError("it has no text, so it is probably scanned. Run it through OCR first")
     if garbled:
         warn(
-            f"fonts give garbage in place of text on {listed(garbled)}, and that is left out. Run it through OCR"
+            f"fonts give garbage in place of text on {listed(garbled)}, "
+            "and that is left out. Run it through OCR"
         )
     if blank:
         warn(f"there is no text on {listed(blank)}, which may be scanned. Run it through OCR")
@@ -68,11 +65,8 @@ def read_pdf(content: bytes, warn: Warn) -> str:
         warn(f"pictures are not read, and there are some on {listed(pictured)}")
     if attached := list(reader.attachments):
         warn(f"its attachments are left out: {listed(attached)}")
-    return _rejoined(
-        "\n\n".join(
-            f"# {name}\n\n{escape_markdown(text)}" for name, text in sections.items() if text
-        )
-    )
+    parts = [f"# {name}\n\n{escape_markdown(text)}" for name, text in sections.items() if text]
+    return _rejoined("\n\n".join(parts))
 
 
 def _text_of(page: Any) -> tuple[str, list[_Piece]]:
@@ -91,12 +85,12 @@ def _garbage(pieces: list[_Piece]) -> set[_Piece]:
     by_font = defaultdict[int, list[_Piece]](list)
     for piece in pieces:
         by_font[id(piece.font)].append(piece)
-    if not any(_is_garbage(found) for found in by_font.values() if _says_enough(found)):
+    if not any(_is_garbage(found) for found in by_font.values() if _can_be_judged(found)):
         return set()
     return {piece for found in by_font.values() if _is_garbage(found) for piece in found}
 
 
-def _inked(pieces: list[_Piece]) -> list[str]:
+def _visible_characters(pieces: list[_Piece]) -> list[str]:
     return [
         character
         for piece in pieces
@@ -105,27 +99,28 @@ def _inked(pieces: list[_Piece]) -> list[str]:
     ]
 
 
-def _says_enough(pieces: list[_Piece]) -> bool:
-    """A font that sets only a few characters is for bullets or symbols, and shows nothing by
-    itself.
-    """
-    return len(inked := _inked(pieces)) >= _JUDGED and len(set(inked)) > 3
+def _can_be_judged(pieces: list[_Piece]) -> bool:
+    """Whether a font sets enough text. One with few characters is for bullets or symbols."""
+    visible = _visible_characters(pieces)
+    return len(visible) >= _MIN_SAMPLE and len(set(visible)) > 3
 
 
 def _is_garbage(pieces: list[_Piece]) -> bool:
-    font, text = pieces[0].font or {}, " ".join(piece.text for piece in pieces)
-    inked = _inked(pieces)
+    font = pieces[0].font or {}
+    text = " ".join(piece.text for piece in pieces)
+    visible = _visible_characters(pieces)
     if font.get("/Encoding") in ("/Identity-H", "/Identity-V") and "/ToUnicode" not in font:
         return True
     broken = sum(
-        c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in inked
+        c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cn", "Co", "Cs") for c in visible
     )
-    broken += sum(map(len, _GLYPH_NAME.findall(text))) if text.count("/") > len(inked) / 10 else 0
+    if text.count("/") > len(visible) / 10:
+        broken += sum(map(len, _GLYPH_NAME.findall(text)))
+    if broken > 0.3 * len(visible):
+        return True
     # A font that was cut down to the letters in use numbers them from the first sign, which is "!".
-    signs = sum(c in "!\"#&'*" for c in inked)
-    return broken > 0.3 * len(inked) or (
-        signs > 0.2 * len(inked) and not re.search(r"[a-z]{3}", text)
-    )
+    signs = sum(c in "!\"#&'*" for c in visible)
+    return signs > 0.2 * len(visible) and not re.search(r"[a-z]{3}", text)
 
 
 def _has_pictures(page: Any) -> bool:
@@ -138,50 +133,58 @@ def _has_pictures(page: Any) -> bool:
 
 
 def _annotations(page: Any, pieces: list[_Piece]) -> list[str]:
-    found = [
-        one
-        for one in (entry.get_object() for entry in page.annotations or [])
-        if isinstance(one, dict)
-    ]
-    boxes = [one for one in found if one.get("/Subtype") == "/Widget" and _is_a_box(one)]
-    notes = [one for one in found if one.get("/Subtype") not in ("/Widget", "/Link", "/Popup")]
-    comments = [f"Comment: {said}" for note in notes if (said := _inherited(note, "/Contents"))]
-    return [*map(_tick, boxes, _printed_labels(boxes, pieces)), *comments]
+    """A line for each of a page's check boxes, and for each of its comments."""
+    boxes = []
+    comments = []
+    for entry in page.annotations or []:
+        annotation = entry.get_object()
+        if not isinstance(annotation, dict):
+            continue
+        kind = annotation.get("/Subtype")
+        if kind == "/Widget" and _is_a_box(annotation):
+            boxes.append(annotation)
+        elif kind not in ("/Widget", "/Link", "/Popup"):
+            text = _inherited(annotation, "/Contents")
+            if text:
+                comments.append(f"Comment: {text}")
+    return [*map(_box_line, boxes, _printed_labels(boxes, pieces)), *comments]
 
 
 def _is_a_box(widget: Any) -> bool:
-    return (
-        _inherited(widget, "/FT") == "/Btn" and not (_inherited(widget, "/Ff") or 0) & _PUSH_BUTTON
-    )
+    if _inherited(widget, "/FT") != "/Btn":
+        return False
+    flags = _inherited(widget, "/Ff") or 0
+    return not flags & _PUSH_BUTTON
 
 
 def _inherited(widget: Any, name: str) -> Any:
-    """A box may leave its name, kind and value to the field that it is part of."""
+    """An entry of a widget, or else of its field, which may hold its name, kind and value."""
     owners = [widget, widget["/Parent"]] if "/Parent" in widget else [widget]
     return next((owner[name] for owner in owners if name in owner), None)
 
 
-def _tick(box: Any, printed: str) -> str:
-    """With the words that are printed beside it, since its own name is often like "Check Box 3"."""
+def _box_line(box: Any, printed: str) -> str:
+    """A check box with its label. `printed` is needed since names are often like "Check Box 3"."""
     drawings = box["/AP"].get("/N", {}).get_object() if "/AP" in box and "/N" in box["/AP"] else {}
     states = [state for state in drawings if state != "/Off"]
     value = _inherited(box, "/V")
-    # One of a group, whose value names the chosen box.
-    if value is not None and "/T" not in box and states:
-        is_ticked = value in states
+    is_in_group = "/T" not in box and states
+    if is_in_group and value is not None:
+        is_ticked = value in states  # A group's value names the chosen box.
     else:
         is_ticked = (value or box.get("/AS") or "/Off") not in ("/Off", "Off")
     name = str(_inherited(box, "/TU") or _inherited(box, "/T") or "")
-    if "/T" not in box and states:
+    if is_in_group:
         name += f": {states[0].lstrip('/')}"
     label = f"{printed} ({name})" if printed and printed.casefold() != name.casefold() else name
-    return f"{TICKS[is_ticked]} {label}"
+    return f"{checkbox(is_ticked)} {label}"
 
 
 def _printed_labels(boxes: list[Any], pieces: list[_Piece]) -> list[str]:
-    """On a line where words follow every box, those are their labels.
+    """The words that are printed as each box's label, or "".
 
-    On any other, the words before each are.
+    On a line where words follow every box, those are the labels. On any other, the words before
+    each box are.
     """
     sides = [_beside(box, pieces) for box in boxes]
     heights = [round(float(box["/Rect"][1]) / 4) for box in boxes]
@@ -192,7 +195,7 @@ def _printed_labels(boxes: list[Any], pieces: list[_Piece]) -> list[str]:
         before if height in labelled_before else after
         for height, (before, after) in zip(heights, sides, strict=True)
     ]
-    # It would label one of them wrongly.
+    # A piece that two boxes chose would label one of them wrongly.
     shared = {piece for piece, count in Counter(chosen).items() if count > 1}
     return [
         piece.text.strip().partition("\n")[0] if piece and piece not in shared else ""
@@ -201,7 +204,7 @@ def _printed_labels(boxes: list[Any], pieces: list[_Piece]) -> list[str]:
 
 
 def _beside(box: Any, pieces: list[_Piece]) -> tuple[_Piece | None, _Piece | None]:
-    """On its line: the last text that begins before it, and the text that begins just after it."""
+    """The texts on a box's line that begin last before it, and just after it."""
     left, bottom, right, top = map(float, box["/Rect"])
     level = [piece for piece in pieces if piece.text.strip() and bottom - 3 <= piece.y <= top]
     before = [piece for piece in level if piece.x < left]
@@ -220,9 +223,9 @@ def _filled_fields(reader: PdfReader) -> list[str]:
 
 
 def _rejoined(text: str) -> str:
-    """Words that were broken at the end of a line.
+    """Joins words that were broken at the end of a line.
 
-    One that has a hyphen elsewhere in the text keeps it.
+    A word that has a hyphen elsewhere in the text keeps it.
     """
     compounds = set(re.findall(r"\b\w++-\w+", text))
 

@@ -34,18 +34,18 @@ _UNREAD = {
 def read_slides(content: bytes, warn: Warn) -> str:
     if content.startswith(OLE):
         raise InputError("it is encrypted, or is an old PowerPoint file. Save it as a plain .pptx")
-    sections, hidden, struck, unread = [], [], list[str](), Counter[str]()
+    sections = []
+    hidden = []
+    struck: list[str] = []
+    unread: Counter[str] = Counter()
     for number, slide in enumerate(pptx.Presentation(io.BytesIO(content)).slides, 1):
         if slide.element.get("show") in ("0", "false"):
             hidden.append(number)
             continue
-        title = slide.shapes.title
-        heading = (
-            " ".join(" ".join(_blocks(title.element, struck)).split()) if title is not None else ""
-        )
-        blocks = list(
-            _blocks(slide.element, struck, besides=title.element if title is not None else None)
-        )
+        title_shape = slide.shapes.title
+        title = None if title_shape is None else title_shape.element
+        heading = "" if title is None else _one_line(title, struck)
+        blocks = list(_blocks(slide.element, struck, besides=title))
         for link in slide.part.rels.values():
             kind = link.reltype.rpartition("/")[2]
             if kind in _UNREAD:
@@ -53,10 +53,8 @@ def read_slides(content: bytes, warn: Warn) -> str:
             elif not link.is_external:
                 blocks += _linked(kind, link.target_part, struck)
         if heading or blocks:
-            sections += [
-                f"# Slide {number}: {heading}".removesuffix(": "),
-                *map(escape_markdown, blocks),
-            ]
+            sections.append(f"# Slide {number}: {heading}".removesuffix(": "))
+            sections += map(escape_markdown, blocks)
     if not sections:
         raise InputError("its slides have no text, and pictures are not read")
     if hidden:
@@ -71,8 +69,10 @@ def read_slides(content: bytes, warn: Warn) -> str:
 def _linked(kind: str, part: Any, struck: list[str]) -> list[str]:
     """The text of what a slide keeps in a part of its own."""
     match kind:
-        case "notesSlide" if (notes := part.notes_slide.notes_placeholder) is not None:
-            return [f"Notes: {block}" for block in _blocks(notes.element, struck)]
+        case "notesSlide":
+            notes = part.notes_slide.notes_placeholder
+            if notes is not None:
+                return [f"Notes: {block}" for block in _blocks(notes.element, struck)]
         case "chart":
             return _chart(part)
         case "diagramData":
@@ -84,25 +84,32 @@ def _linked(kind: str, part: Any, struck: list[str]) -> list[str]:
 
 
 def _chart(part: Any) -> list[str]:
-    """Its titles, and a line for each series, with the values that were last drawn."""
-
-    def points(series: Any, *names: str) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for point in (point for name in names for point in series.findall(f"{{*}}{name}//{{*}}pt")):
-            found[point.get("idx")] = (
-                f"{point.findtext('{*}v')} {found.get(point.get('idx'), '')}".strip()
-            )
-        return found
-
+    """A chart's titles, and a line for each series, with the values that were last drawn."""
     lines = []
     for series in parse_xml(part.blob).iter("{*}ser"):
-        name, labels = series.findtext("{*}tx//{*}v") or "Values", points(series, "cat", "xVal")
+        name = series.findtext("{*}tx//{*}v") or "Values"
+        labels = _points(series, "cat", "xVal")
         values = (
-            f"{labels.get(at, '')} = {value}".removeprefix(" = ")
-            for at, value in points(series, "val", "yVal").items()
+            f"{labels.get(index, '')} = {value}".removeprefix(" = ")
+            for index, value in _points(series, "val", "yVal").items()
         )
         lines.append(f"{name}: {'; '.join(values)}")
-    return ["\n".join([f"Chart: {', '.join(drawn_texts(part.blob))}".removesuffix(": "), *lines])]
+    title = f"Chart: {', '.join(drawn_texts(part.blob))}".removesuffix(": ")
+    return ["\n".join([title, *lines])]
+
+
+def _points(series: Any, *tags: str) -> dict[str, str]:
+    """The text of each point under these tags, by its index. Several levels are joined."""
+    found: dict[str, str] = {}
+    for tag in tags:
+        for point in series.findall(f"{{*}}{tag}//{{*}}pt"):
+            index = point.get("idx")
+            found[index] = f"{point.findtext('{*}v')} {found.get(index, '')}".strip()
+    return found
+
+
+def _one_line(element: Any, struck: list[str]) -> str:
+    return " ".join(" ".join(_blocks(element, struck)).split())
 
 
 def _blocks(element: Any, struck: list[str], besides: Any = None) -> Iterator[str]:
@@ -123,7 +130,7 @@ def _blocks(element: Any, struck: list[str], besides: Any = None) -> Iterator[st
 
 
 def _table(table: Any, struck: list[str]) -> str:
-    """A merged cell is repeated in each place that it covers."""
+    """A table's rows as lines. A merged cell is repeated in each place that it covers."""
     rows: list[list[str]] = []
     for row in table.findall(f"{DRAWING}tr"):
         cells: list[str] = []
@@ -133,7 +140,7 @@ def _table(table: Any, struck: list[str]) -> str:
             elif cell.get("vMerge") in ("1", "true") and rows:
                 cells.append(rows[-1][len(cells)])
             else:
-                cells.append(" ".join(" ".join(_blocks(cell, struck)).split()))
+                cells.append(_one_line(cell, struck))
         rows.append(cells)
     return "\n".join(" | ".join(cells) for cells in rows)
 
@@ -141,7 +148,8 @@ def _table(table: Any, struck: list[str]) -> str:
 def _paragraphs(box: Any, struck: list[str]) -> Iterator[str]:
     counts: dict[int, int] = {}  # Of the numbered paragraphs so far, by their depth.
     for paragraph in box.findall(f"{DRAWING}p"):
-        if not (text := _text(paragraph, struck).strip()):
+        text = _text(paragraph, struck).strip()
+        if not text:
             continue
         properties = paragraph.find(f"{DRAWING}pPr")
         depth = 0 if properties is None else int(properties.get("lvl", 0))
@@ -150,8 +158,10 @@ def _paragraphs(box: Any, struck: list[str]) -> Iterator[str]:
         if numbered is None:
             counts.pop(depth, None)
         else:
-            counts[depth] = counts.get(depth, int(numbered.get("startAt", 1)) - 1) + 1
-            text = f"{numeral(counts[depth], _NUMERALS.get(numbered.get('type', '')[:7], '1'))}. {text}"
+            start = int(numbered.get("startAt", 1))
+            counts[depth] = counts[depth] + 1 if depth in counts else start
+            style = _NUMERALS.get(numbered.get("type", "")[:7], "1")
+            text = f"{numeral(counts[depth], style)}. {text}"
         yield "  " * depth + text
 
 
@@ -162,10 +172,11 @@ def _text(element: Any, struck: list[str]) -> str:
         return "\n"
     if element.tag not in (f"{DRAWING}r", f"{DRAWING}fld"):
         return "".join(_text(child, struck) for child in element)
-    text, looks = element.findtext(f"{DRAWING}t") or "", element.find(f"{DRAWING}rPr")
-    if looks is not None and looks.get("strike", "noStrike") != "noStrike":
+    text = element.findtext(f"{DRAWING}t") or ""
+    properties = element.find(f"{DRAWING}rPr")
+    if properties is not None and properties.get("strike", "noStrike") != "noStrike":
         struck.append(text)
         return ""
-    if looks is not None and int(looks.get("baseline", 0)) > 0 and text.isdigit():
+    if properties is not None and int(properties.get("baseline", 0)) > 0 and text.isdigit():
         return f"^{text}"
     return str(text)

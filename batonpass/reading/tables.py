@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from statistics import median_low
 
 from batonpass.errors import InputError
@@ -16,7 +16,7 @@ from batonpass.reading.workbooks import OLE, Sheet, read_workbook
 
 EXPORTED = ("run", "user", "status", "reason")  # The first columns of what `--out` writes.
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 20
+_HEADER_WITHIN = 20  # Rows.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 csv.field_size_limit(2**24)
 
@@ -36,22 +36,19 @@ class Table:
 
 
 def column_name(heading: str) -> str:
-    """`First Name`, `firstName` and `first_name` are one column."""
-    return "_".join(
-        re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold())
-    )
+    """A heading in snake case, so that `First Name`, `firstName` and `first_name` are one."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading)
+    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
 
 def read_sheets(
     content: bytes, encoding: str | None, warn: Warn, known: Collection[str] = ()
 ) -> list[Sheet]:
-    """Those with anything in them. `known` are the names of columns that are expected."""
-    is_workbook = content.startswith((OLE, b"PK\x03\x04"))
-    sheets = (
-        apart(read_workbook, content, warn)
-        if is_workbook
-        else [_csv(decode(content, encoding, warn), known)]
-    )
+    """A file's sheets that have anything in them. `known` names the columns that are expected."""
+    if content.startswith((OLE, b"PK\x03\x04")):
+        sheets = apart(read_workbook, content, warn)
+    else:
+        sheets = [_csv(decode(content, encoding, warn), known)]
     if not any(sheet.rows for sheet in sheets):
         raise InputError("it is empty")
     return [sheet for sheet in sheets if sheet.rows]
@@ -66,32 +63,32 @@ def read_table(
     sheet: str | None = None,
     warn: Warn = ignore,
 ) -> Table:
-    """From the named sheet, or else the first that has the columns.
+    """The table in the named sheet, or else in the first with most of the `required` columns.
 
-    Titles above them are skipped.
+    `spellings` maps other names of columns to their own. Titles above the columns are skipped.
     """
     known = {*required, *spellings}
     sheets = read_sheets(content, encoding, warn, known)
 
     def fit(one: Sheet) -> tuple[int, bool]:
-        names = {
-            spellings.get(name, name)
-            for name in map(column_name, one.rows[header_of(one, known)][1])
-        }
+        _, headings = one.rows[header_of(one, known)]
+        names = {spellings.get(name, name) for name in map(column_name, headings)}
         return len(names & {*required}), bool(names & known)
 
-    chosen = (
-        max(sheets, key=fit)
-        if sheet is None
-        else next((one for one in sheets if one.name == sheet), None)
-    )
+    chosen: Sheet | None
+    if sheet is None:
+        chosen = max(sheets, key=fit)
+    else:
+        chosen = next((one for one in sheets if one.name == sheet), None)
     if chosen is None:
         raise InputError(f"it has no sheet {sheet!r} with anything in it")
     for note in chosen.notes:
         warn(note)
-    if sheet is None and (others := [repr(one.name) for one in sheets if one is not chosen]):
+    others = [repr(one.name) for one in sheets if one is not chosen]
+    if sheet is None and others:
         warn(
-            f"only the sheet {chosen.name!r} is read, and not {listed(others)}. Choose another with --sheet"
+            f"only the sheet {chosen.name!r} is read, and not {listed(others)}. "
+            "Choose another with --sheet"
         )
     return _table(chosen.rows[header_of(chosen, known) :], required, spellings, chosen.separator)
 
@@ -106,17 +103,14 @@ def _table(
     names = [column_name(heading) for heading in headings]
     # A column under its own name comes before one that only stands for it.
     for place, name in enumerate(names):
-        names[place] = name if spellings.get(name, name) in names else spellings[name]
+        if name in spellings and spellings[name] not in names:
+            names[place] = spellings[name]
     for name in required:
         if names.count(name) != 1:
             how = "no column" if name not in names else "two columns"
-            raise InputError(
-                f"row {number} has {how} {name!r}; its columns are: {listed(filter(None, headings))}"
-            )
-    names = [
-        name if name and names.index(name) == n else f"{name or 'column'}_{n + 1}"
-        for n, name in enumerate(names)
-    ]
+            columns = listed(filter(None, headings))
+            raise InputError(f"row {number} has {how} {name!r}; its columns are: {columns}")
+    names = _distinct(names)
     return Table(
         dict(zip(names, headings, strict=True)),
         [_row(n, cells, names) for n, cells in rows[1:]],
@@ -124,18 +118,30 @@ def _table(
     )
 
 
+def _distinct(names: list[str]) -> list[str]:
+    """Adds the column's number to each name that is empty or a repeat."""
+    distinct = []
+    for at, name in enumerate(names):
+        if name and names.index(name) == at:
+            distinct.append(name)
+        else:
+            distinct.append(f"{name or 'column'}_{at + 1}")
+    return distinct
+
+
 def _row(number: int, cells: list[str], names: list[str]) -> Row:
+    named = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
     extra = list(filter(None, cells[len(names) :]))
-    padded = [*cells[: len(names)], *[""] * (len(names) - len(cells))]
-    named = dict(zip(names, padded, strict=True)) | {
-        f"column_{len(names) + n}": cell for n, cell in enumerate(extra, 1)
-    }
+    for column, cell in enumerate(extra, len(names) + 1):
+        named[f"column_{column}"] = cell
     return Row(number, named, "it has more cells than there are columns" if extra else None)
 
 
 def header_of(sheet: Sheet, known: Collection[str] = ()) -> int:
-    """The place of the row with most of the known columns, or else of the first that is as full as
-    most are.
+    """The index of a sheet's row of headings.
+
+    That is the row with most of the `known` columns, or else the first that is about as full as
+    most rows are.
     """
     top = [cells for _, cells in sheet.rows[:_HEADER_WITHIN]]
     named = [len({*map(column_name, cells)} & set(known)) for cells in top]
@@ -150,16 +156,16 @@ def _csv(text: str, required: Collection[str]) -> Sheet:
     def fit(separator: str) -> tuple[int, int, int]:
         top = list(islice(csv.reader(io.StringIO(text[:200_000]), delimiter=separator), 50))
         named = max((len({*map(column_name, cells)} & set(required)) for cells in top), default=0)
-        width, rows = next(
-            iter(Counter(len(cells) for cells in top if len(cells) > 1).most_common(1)), (0, 0)
-        )
+        widths = Counter(len(cells) for cells in top if len(cells) > 1)
+        width, rows = widths.most_common(1)[0] if widths else (0, 0)
         return named, rows, width
 
-    # As copied from a chat.
+    # CSV that was copied from a chat may still be in its Markdown fence.
     if fenced := re.fullmatch(r"(\s*)```\w*(\n.*\n)```", text.rstrip(), re.DOTALL):
         text = fenced[1] + fenced[2]
     if hint := re.match(r'"?sep=(.)"?[^\S\n]*\n', text):  # Excel's own note of the separator.
-        separator, text = hint[1], text[hint.end() :]
+        separator = hint[1]
+        text = text[hint.end() :]
     else:
         separator = max(_SEPARATORS, key=fit)
     lines = _lines(text, separator)
@@ -176,7 +182,8 @@ def _inputs(exported: list[list[str]]) -> Iterator[list[str]]:
         if heading == "user" or heading.startswith("input.")
     ]
     yield [exported[0][at].removeprefix("input.") for at in kept]
-    yield from ([cells[at] for at in kept if at < len(cells)] for cells in exported[1:])
+    for cells in exported[1:]:
+        yield [cells[at] for at in kept if at < len(cells)]
 
 
 def _lines(text: str, separator: str) -> Iterator[list[str]]:
@@ -191,10 +198,7 @@ def _lines(text: str, separator: str) -> Iterator[list[str]]:
                 if cells != ["\0"]:
                     raise InputError(f"row {number} opens a quotation mark that is never closed")
                 return
-            yield [
-                (cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell).strip()
-                for cell in cells
-            ]
+            yield [_undo_inert(cell).strip() for cell in cells]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} is not CSV: {error}") from None
 
@@ -202,3 +206,7 @@ def _lines(text: str, separator: str) -> Iterator[list[str]]:
 def inert(cell: object) -> object:
     """A cell for a CSV file that no spreadsheet will run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _undo_inert(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -11,26 +11,16 @@ from batonpass.machine.files import MAX_FILE_BYTES
 from batonpass.protocol.values import clip
 
 Warn: TypeAlias = Callable[[str], object]
-"""Is told of whatever a reader guessed or left out."""
+"""A callback that is told of whatever a reader guessed or left out."""
 
 DAMAGED = "it is damaged, or is not the kind of file that its name says"
-TICKS = {True: "\u2612", False: "\u2610"}  # A box that is ticked, and one that is not.
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]")
-# A short Western file has too few accents to tell it from these, so they need `--encoding`: Central
-# European, Baltic, Greek, Thai and Vietnamese. All the other encodings that are still in use are
-# here.
+# The encodings that may be guessed: all that are still in use, except Central European, Baltic,
+# Greek, Thai and Vietnamese. A short Western file has too few accents to tell it from those, so
+# they need `--encoding`.
 _DETECTED = (
-    *(
-        "ascii",
-        "utf-8",
-        "utf-8-sig",
-        "utf-16",
-        "utf-16-le",
-        "utf-16-be",
-        "utf-32",
-        "utf-32-le",
-        "utf-32-be",
-    ),
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1251", "cp1252", "cp1254", "cp1255", "cp1256", "koi8-r"),
     *("big5", "cp932", "cp949", "euc_jp", "gb18030", "iso2022_jp"),
 )
@@ -57,7 +47,7 @@ def decode(
 
     if encoding is None:
         found = chardet.detect(content, include_encodings=_DETECTED, max_bytes=MAX_FILE_BYTES)
-        # It names none for text with control codes, such as a terminal's.
+        # Chardet names no encoding for text with control codes, such as a terminal's.
         encoding = found["encoding"] or "utf-8"
         if not encoding.lower().startswith(("utf", "ascii")):
             warn(
@@ -74,14 +64,18 @@ def decode(
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize(
-        "NFC", _CONTROLS.sub("", re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text))
-    )
+    """Text in NFC, with one kind of line ending and no control codes."""
+    text = re.sub(r"\r+\n|[\r\x0b\x0c\x85\u2028\u2029]", "\n", text)
+    return unicodedata.normalize("NFC", _CONTROLS.sub("", text))
 
 
 def escape_markdown(text: str) -> str:
     """Plain text, escaped so that no line of it is taken for a heading or a fence of Markdown."""
     return re.sub(r"^(#|```|~~~)", r"\\\1", text, flags=re.MULTILINE)
+
+
+def checkbox(is_ticked: bool) -> str:
+    return "\u2612" if is_ticked else "\u2610"
 
 
 def listed(items: Iterable[object]) -> str:

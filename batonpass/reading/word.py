@@ -14,7 +14,7 @@ from lxml import etree
 from batonpass.errors import InputError
 from batonpass.reading.html import html_text, parse_html
 from batonpass.reading.office import FALLBACK, MATH, drawn_texts, equation_text, parse_xml
-from batonpass.reading.text import TICKS, Warn, escape_markdown, listed
+from batonpass.reading.text import Warn, checkbox, escape_markdown, listed
 from batonpass.reading.word_numbering import Numbering, W, value_of
 from batonpass.reading.workbooks import OLE
 
@@ -22,9 +22,10 @@ _STYLES = "p[style-name='Title'] => h1:fresh\ncomment-reference => sup"
 _BODIES = re.compile(r"word/(document|footnotes|endnotes|comments)\d*\.xml")
 _MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
 _DIAGRAMS = re.compile(r"word/diagrams/data\d*\.xml")
+# The codes of Wingdings' boxes, and whether each is ticked. Word also stores them from 0xF000.
 _BOXES = {0xFE: True, 0xFD: True, 0x78: True, 0xA8: False, 0x6F: False, 0x71: False}
 _WINGDINGS = {
-    page + code: TICKS[is_ticked] for code, is_ticked in _BOXES.items() for page in (0, 0xF000)
+    page + code: checkbox(is_ticked) for code, is_ticked in _BOXES.items() for page in (0, 0xF000)
 }
 _UNREAD = {
     "charts": "//*[local-name() = 'chart']",
@@ -36,57 +37,64 @@ def read_word(content: bytes, warn: Warn) -> str:
     if content.startswith(OLE):
         raise InputError("it is encrypted, or is an old Word file. Save it as a plain .docx")
     archive = zipfile.ZipFile(io.BytesIO(content))
-    names = archive.namelist()
-    bodies = {name: parse_xml(archive.read(name)) for name in names if _BODIES.fullmatch(name)}
+    names = filter(_BODIES.fullmatch, archive.namelist())
+    bodies = {name: parse_xml(archive.read(name)) for name in names}
     for body in bodies.values():
-        _write_equations(body)
-        _write_choices(body)
-        _write_ticks(body)
-        for double in body.iter(f"{W}dstrike"):
-            double.tag = f"{W}strike"
-        if hidden := _take_hidden(body):
-            warn(f"hidden text is left out: {listed(map(repr, hidden))}")
-        if "word/numbering.xml" in names:
-            styles = (
-                parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
-            )
-            _write_numbers(body, Numbering(parse_xml(archive.read("word/numbering.xml")), styles))
+        _prepare(body, archive, warn)
 
-    bare = mammoth.images.img_element(lambda _image: {})
-    page = parse_html(
-        mammoth.convert_to_html(
-            _repacked(archive, bodies), style_map=_STYLES, convert_image=bare
-        ).value
+    empty_image = mammoth.images.img_element(lambda _image: {})
+    converted = mammoth.convert_to_html(
+        _repacked(archive, bodies), style_map=_STYLES, convert_image=empty_image
     )
+    page = parse_html(converted.value)
     for what, query in _UNREAD.items():
         if count := sum(len(body.xpath(query)) for body in bodies.values()):
             warn(f"{what} are not read, and it has {count}")
     if pictures := len(page.find_all("img")):
         warn(f"pictures are not read, and it has {pictures}")
-    for back in page.select('a[href*="-ref-"][href^="#"]'):
-        back.extract()
+    for back_link in page.select('a[href*="-ref-"][href^="#"]'):
+        back_link.extract()
 
-    converted = _words(page)
-    rest = [
-        text
-        for body in bodies.values()
-        for text in _paragraphs(body)
-        if _is_missing(text, converted)
-    ]
-    for name in names:
+    rest = _unconverted(archive, bodies, _words(page))
+    return "\n\n".join([html_text(page, warn), *map(escape_markdown, rest)])
+
+
+def _prepare(body: Any, archive: zipfile.ZipFile, warn: Warn) -> None:
+    """Rewrites a part's XML so that Mammoth reads it as Word shows it."""
+    _write_equations(body)
+    _write_choices(body)
+    _write_ticks(body)
+    for double in body.iter(f"{W}dstrike"):
+        double.tag = f"{W}strike"
+    if hidden := _take_hidden(body):
+        warn(f"hidden text is left out: {listed(map(repr, hidden))}")
+    names = archive.namelist()
+    if "word/numbering.xml" in names:
+        styles = parse_xml(archive.read("word/styles.xml")) if "word/styles.xml" in names else None
+        _write_numbers(body, Numbering(parse_xml(archive.read("word/numbering.xml")), styles))
+
+
+def _unconverted(
+    archive: zipfile.ZipFile, bodies: dict[str, Any], converted: set[str]
+) -> list[str]:
+    """The paragraphs that Mammoth skipped, and those of headers, footers and diagrams."""
+    found = []
+    for body in bodies.values():
+        found += [text for text in _paragraphs(body) if _is_missing(text, converted)]
+    for name in archive.namelist():
         if _MARGINS.fullmatch(name):
-            rest += _paragraphs(parse_xml(archive.read(name)))
+            found += _paragraphs(parse_xml(archive.read(name)))
         elif _DIAGRAMS.fullmatch(name):
-            rest += drawn_texts(archive.read(name))
-    return "\n\n".join([html_text(page, warn), *map(escape_markdown, dict.fromkeys(rest))])
+            found += drawn_texts(archive.read(name))
+    return list(dict.fromkeys(found))
 
 
 def _repacked(archive: zipfile.ZipFile, changed: dict[str, Any]) -> io.BytesIO:
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as copy:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as copy:
         for name in dict.fromkeys(archive.namelist()):
-            copy.writestr(
-                name, etree.tostring(changed[name]) if name in changed else archive.read(name)
-            )
+            content = etree.tostring(changed[name]) if name in changed else archive.read(name)
+            copy.writestr(name, content)
     return packed
 
 
@@ -103,7 +111,7 @@ def _write_equations(body: Any) -> None:
 
 
 def _write_choices(body: Any) -> None:
-    """An old form's drop-down list stores only the place of what was chosen."""
+    """Writes out the choice in each old-style drop-down list, which stores only its index."""
     for menu in list(body.iter(f"{W}ddList")):
         entries = [entry.get(f"{W}val", "") for entry in menu.iter(f"{W}listEntry")]
         chosen = int(value_of(menu, "result") or value_of(menu, "default") or 0)
@@ -112,7 +120,7 @@ def _write_choices(body: Any) -> None:
 
 
 def _write_ticks(body: Any) -> None:
-    """Boxes that are letters of the font Wingdings."""
+    """Turns boxes that are letters of the font Wingdings into Unicode's."""
     for run in list(body.iter(f"{W}r")):
         for symbol in run.findall(f"{W}sym"):
             character = chr(int(symbol.get(f"{W}char", "0"), 16))
@@ -134,15 +142,16 @@ def _take_hidden(body: Any) -> list[str]:
 
 
 def _write_numbers(body: Any, numbering: Numbering) -> None:
-    """HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or
+    """Writes each numbered paragraph's label into its text, and takes it out of its list.
+
+    HTML's lists would start again after each paragraph between two clauses, and have no "4.2" or
     "(b)".
     """
     for paragraph in body.iter(f"{W}p"):
-        if (
-            _is_deleted(paragraph)
-            or _is_a_second_copy(paragraph)
-            or (label := numbering.label(paragraph)) is None
-        ):
+        if _is_deleted(paragraph) or _is_a_second_copy(paragraph):
+            continue
+        label = numbering.label(paragraph)
+        if label is None:
             continue
         properties = paragraph.find(f"{W}pPr")
         for numbered in properties.findall(f"{W}numPr"):
@@ -154,18 +163,18 @@ def _write_numbers(body: Any, numbering: Numbering) -> None:
 
 
 def _is_a_second_copy(paragraph: Any) -> bool:
-    """A text box is stored twice, and Mammoth reads the one for old programs."""
+    """Whether Mammoth skips a paragraph: a text box is stored twice, and it reads the fallback."""
     choice = next(paragraph.iterancestors("{*}Choice"), None)
     return choice is not None and choice.getparent().find(FALLBACK) is not None
 
 
 def _is_deleted(paragraph: Any) -> bool:
-    """By a tracked change."""
-    marks = [f"{W}pPr/{W}rPr/{W}del", f"{W}pPr/{W}rPr/{W}moveFrom", f"{W}trPr/{W}del"]
+    """Whether a tracked change has deleted or moved a paragraph, or its row."""
+    paths = [f"{W}pPr/{W}rPr/{W}del", f"{W}pPr/{W}rPr/{W}moveFrom", f"{W}trPr/{W}del"]
     return any(
-        owner.find(mark) is not None
+        owner.find(path) is not None
         for owner in (paragraph, *paragraph.iterancestors(f"{W}tr"))
-        for mark in marks
+        for path in paths
     )
 
 
@@ -183,7 +192,7 @@ def _paragraphs(body: Any) -> list[str]:
 
 
 def _words(page: Any) -> set[str]:
-    """Both ways, since a tag can stand between two words or inside one."""
+    """A page's words, with and without a break at each tag, since one can be inside a word."""
     return set(re.findall(r"\w+", f"{page.get_text()} {page.get_text(' ')}"))
 
 

@@ -1,12 +1,12 @@
 """The labels that Word shows before numbered paragraphs.
 
-Its file holds only the rules by which it counts them.
+A document holds only the rules by which Word counts them.
 """
 
 import re
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from batonpass.reading.office import numeral
 
@@ -20,12 +20,21 @@ class _Level:
     start: int
     format: str
     pattern: str  # Such as "%1.%2", for the first two levels' numbers.
-    style: str | None  # That of the paragraphs which are at this level without saying so.
+    style: str | None  # Paragraphs of this style are at this level without saying so.
     is_legal: bool  # Whether the levels above are shown in digits too.
 
 
+class _ListRules(NamedTuple):
+    definition: str | None  # The id of its abstract definition.
+    levels: dict[int, _Level]
+    restarts: set[int]  # The levels at which it starts counting anew.
+
+
 def value_of(element: Any, *path: str) -> str | None:
-    found = None if element is None else element.find("/".join(W + name for name in path))
+    """The `w:val` of the element at `path`: "" if it has none, and None if it is missing."""
+    if element is None:
+        return None
+    found = element.find("/".join(W + name for name in path))
     return None if found is None else str(found.get(f"{W}val", ""))
 
 
@@ -43,7 +52,7 @@ def _levels(elements: Any) -> dict[int, _Level]:
 
 
 class Numbering:
-    """Give it a document's paragraphs in order.
+    """Counts numbered paragraphs. Call `label` with a document's paragraphs in order.
 
     Lists with one definition share a count, unless one restarts it.
     """
@@ -61,7 +70,7 @@ class Numbering:
         self._begun: set[tuple[str, int]] = set()
 
     def label(self, paragraph: Any) -> str | None:
-        """None for a bullet, and for a paragraph that is in no list."""
+        """A label such as "4.2", or None for a bullet or a paragraph that is in no list."""
         style = value_of(paragraph, "pPr", "pStyle")
         id = self._inherited(paragraph, "numId")
         if id is None or id not in self._lists:
@@ -86,36 +95,34 @@ class Numbering:
         return _label(levels, counts, depth)
 
     def _inherited(self, paragraph: Any, name: str) -> str | None:
-        """A numbering property of the paragraph, or else of its style or one that it is based on."""
-        owner, parent = paragraph, value_of(paragraph, "pPr", "pStyle")
+        """A numbering property of the paragraph, or else of its style or that style's bases."""
+        owner = paragraph
+        parent = value_of(paragraph, "pPr", "pStyle")
         for _ in range(_MAX_INHERITANCE):
-            if (
-                found := value_of(owner, "pPr", "numPr", name)
-            ) is not None or parent not in self._styles:
+            found = value_of(owner, "pPr", "numPr", name)
+            if found is not None or parent not in self._styles:
                 return found
             owner = self._styles[parent]
             parent = value_of(owner, "basedOn")
         return None
 
-    def _read_rules(self, id: str) -> tuple[str | None, dict[int, _Level], set[int]]:
-        """A list's definition, its levels, and those of them at which it starts counting anew."""
+    def _read_rules(self, id: str) -> _ListRules:
         definition = value_of(self._lists[id], "abstractNumId")
         if linked := value_of(self._definitions.get(definition), "numStyleLink"):
             owner = value_of(self._styles.get(linked), "pPr", "numPr", "numId")
             definition = value_of(self._lists.get(owner), "abstractNumId")
-        levels = (
-            _levels(self._definitions[definition].iter(f"{W}lvl"))
-            if definition in self._definitions
-            else {}
-        )
+        levels = {}
+        if definition in self._definitions:
+            levels = _levels(self._definitions[definition].iter(f"{W}lvl"))
         levels |= _levels(self._lists[id].iter(f"{W}lvl"))
         restarts = set()
         for override in self._lists[id].iter(f"{W}lvlOverride"):
-            depth, start = int(override.get(f"{W}ilvl", 0)), value_of(override, "startOverride")
+            depth = int(override.get(f"{W}ilvl", 0))
+            start = value_of(override, "startOverride")
             if start and depth in levels:
                 levels[depth] = replace(levels[depth], start=int(start))
                 restarts.add(depth)
-        return definition, levels, restarts
+        return _ListRules(definition, levels, restarts)
 
 
 def _label(levels: dict[int, _Level], counts: dict[int, int], depth: int) -> str | None:
@@ -125,9 +132,8 @@ def _label(levels: dict[int, _Level], counts: dict[int, int], depth: int) -> str
             return ""
         if levels[shown].format == "decimalZero":
             return f"{counts[shown]:02}"
-        return numeral(
-            counts[shown], "1" if levels[depth].is_legal else _STYLES.get(levels[shown].format, "1")
-        )
+        style = "1" if levels[depth].is_legal else _STYLES.get(levels[shown].format, "1")
+        return numeral(counts[shown], style)
 
     if levels[depth].format == "bullet":
         return None

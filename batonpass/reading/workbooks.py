@@ -23,6 +23,8 @@ _DRAWING = re.compile(r"xl/drawings/drawing\d*\.xml")
 # plain.
 _LITERAL = r'(?:"[^"]*"|\\.|\[[^\]]*\]|[_*].|[^0#?@/\w])*+'
 _FORMAT = re.compile(rf"({_LITERAL})([#?0,]*[#?0])(?:\.([0#]+))?({_LITERAL})")
+# Quoted text, an escape and a currency show as their group. Colours and padding show nothing.
+_FORMAT_CODE = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
 
 
 class Number(str):
@@ -41,8 +43,8 @@ class Sheet:
     rows: list[tuple[int, list[str]]]  # Those that are not empty, with their numbers.
     notes: tuple[str, ...] = ()
     separator: str | None = None
-    hidden: frozenset[int] = frozenset()  # The numbers of rows that are hidden,
-    bold: frozenset[int] = frozenset()  # and of those whose text is all bold.
+    hidden: frozenset[int] = frozenset()  # The numbers of rows that are hidden.
+    bold: frozenset[int] = frozenset()  # The numbers of rows whose text is all bold.
     # The comments and links of each row's cells.
     asides: dict[int, str] = field(default_factory=dict)
 
@@ -58,34 +60,22 @@ class Sheet:
         for number, cells in enumerate(lines, 1):
             if number > MAX_ROWS:
                 raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
-            rows += [(number, cells)] * any(cells)
+            if any(cells):
+                rows.append((number, cells))
         return cls(name, rows, tuple(notes), separator)
 
 
 def read_workbook(content: bytes, warn: Warn) -> list[Sheet]:
-    import openpyxl
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
     try:
         if content.startswith(OLE) and "EncryptedPackage".encode("utf-16-le") in content:
             raise PasswordError
-        book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     except PasswordError:
         raise InputError("it is encrypted. Save a copy without its password") from None
-    try:
-        looks = {
-            sheet.title: sheet
-            for sheet in openpyxl.load_workbook(io.BytesIO(content), keep_links=False)
-        }
-    except Exception:
-        looks = {}
-        warn(
-            "only a plain xlsx tells of comments, hidden rows and how numbers look, so every row is read as stored"
-        )
-    if looks and any(
-        _DRAWING.fullmatch(name) for name in zipfile.ZipFile(io.BytesIO(content)).namelist()
-    ):
-        warn("its charts, pictures and text boxes are not read")
+    styled = _styled_sheets(content, warn)
+    sheets = []
     for about in book.sheets_metadata:
         if about.visible != SheetVisibleEnum.Visible:
             warn(f"the hidden sheet {about.name!r} is left out")
@@ -95,38 +85,55 @@ def read_workbook(content: bytes, warn: Warn) -> list[Sheet]:
         except CalamineError as error:
             raise InputError(f"its sheet {about.name!r} is damaged or too large: {error}") from None
         values: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+        # Repeat a merged cell in each row that it covers.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
             for row in values[top + 1 : bottom + 1]:
                 row[left : left + 1] = values[top][left : left + 1]
-        sheets.append(_as_seen(about.name, values, looks.get(about.name)))
+        sheets.append(_as_seen(about.name, values, styled.get(about.name)))
     return sheets
 
 
-def _as_seen(name: str, values: list[list[Any]], looks: Any) -> Sheet:
-    # `iter_rows` fills every gap.
-    cells, sizes = getattr(looks, "_cells", {}), getattr(looks, "row_dimensions", {})
-    shown = [
-        [
-            _shown(value, getattr(cells.get((y, x)), "number_format", ""))
-            for x, value in enumerate(row, 1)
-        ]
-        for y, row in enumerate(values, 1)
-    ]
+def _styled_sheets(content: bytes, warn: Warn) -> dict[str, Any]:
+    """The sheets as openpyxl reads them, by name. There are none unless the file is an xlsx."""
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(content), keep_links=False)
+        sheets = {sheet.title: sheet for sheet in book}
+    except Exception:
+        warn(
+            "only a plain xlsx tells of comments, hidden rows and how numbers look, "
+            "so every row is read as stored"
+        )
+        return {}
+    if sheets and any(map(_DRAWING.fullmatch, zipfile.ZipFile(io.BytesIO(content)).namelist())):
+        warn("its charts, pictures and text boxes are not read")
+    return sheets
+
+
+def _as_seen(name: str, values: list[list[Any]], styled: Any) -> Sheet:
+    """Calamine's `values`, shown as openpyxl's sheet `styled` says, if there is one."""
+    cells = getattr(styled, "_cells", {})  # Not `iter_rows`, which makes a cell for every gap.
+    sizes = getattr(styled, "row_dimensions", {})
+    shown = [_shown_row(row, y, cells) for y, row in enumerate(values, 1)]
     hidden = {
         y for y, size in sizes.items() if size.hidden and y <= len(shown) and any(shown[y - 1])
     }
     unsaved = [
         cell.coordinate
         for (y, x), cell in cells.items()
-        if cell.data_type == "f"
-        and not any(cell for row in shown[y - 1 : y] for cell in row[x - 1 : x])
+        if cell.data_type == "f" and _is_blank(shown, y, x)
     ]
-    notes = [f"in {name!r}, hidden rows are left out: {listed(sorted(hidden))}"] * bool(hidden)
+    notes = []
+    if hidden:
+        notes.append(f"in {name!r}, hidden rows are left out: {listed(sorted(hidden))}")
     if unsaved:
         notes.append(
-            f"in {name!r}, a formula has no saved value in {listed(unsaved)}. Open it and save it again"
+            f"in {name!r}, a formula has no saved value in {listed(unsaved)}. "
+            "Open it and save it again"
         )
-    sheet = Sheet.of(name, ([] if y in hidden else row for y, row in enumerate(shown, 1)), notes)
+    visible = ([] if y in hidden else row for y, row in enumerate(shown, 1))
+    sheet = Sheet.of(name, visible, notes)
     plain = {y for (y, _), cell in cells.items() if cell.value is not None and not cell.font.b}
     bold = {y for y, _ in cells} - plain
     return replace(
@@ -134,17 +141,28 @@ def _as_seen(name: str, values: list[list[Any]], looks: Any) -> Sheet:
     )
 
 
+def _shown_row(row: list[Any], y: int, cells: dict[tuple[int, int], Any]) -> list[str]:
+    return [
+        _shown(value, getattr(cells.get((y, x)), "number_format", ""))
+        for x, value in enumerate(row, 1)
+    ]
+
+
+def _is_blank(shown: list[list[str]], y: int, x: int) -> bool:
+    """Whether nothing is shown in a row and column, which count from 1."""
+    return y > len(shown) or x > len(shown[y - 1]) or not shown[y - 1][x - 1]
+
+
 def _asides(cells: dict[tuple[int, int], Any], hidden: set[int]) -> dict[int, str]:
     found = defaultdict[int, list[str]](list)
     for (y, _), cell in sorted(cells.items()):
-        about = (
-            cell.coordinate
-            if cell.value is None or cell.data_type == "f"
-            else f"{cell.coordinate}, {cell.value}"
-        )
+        about = cell.coordinate
+        if cell.value is not None and cell.data_type != "f":
+            about = f"{cell.coordinate}, {cell.value}"
         if cell.comment:
             found[y].append(f"(Comment on {about}: {tidy(cell.comment.text).strip()})")
-        if (address := cell.hyperlink and cell.hyperlink.target) and str(cell.value) not in address:
+        address = cell.hyperlink.target if cell.hyperlink else None
+        if address and str(cell.value) not in address:
             found[y].append(f"(Link on {about}: {address})")
     return {y: " ".join(texts) for y, texts in found.items() if y not in hidden}
 
@@ -159,22 +177,20 @@ def _shown(value: object, format: str) -> str:
 
 
 def _formatted(number: Decimal, format: str) -> str:
-    if (
-        abs(number) > 1e15
-        or not (parts := _FORMAT.fullmatch(format.partition(";")[0]))
-        or parts[4].startswith(",")
-    ):
+    """A number as an Excel format shows it, or plain if the format is not understood."""
+    parts = _FORMAT.fullmatch(format.partition(";")[0])
+    if abs(number) > 1e15 or not parts:
         return f"{number:f}"
     before, whole, decimals, after = parts.groups("")
-    size = abs(number) * (100 if "%" in re.sub(r'"[^"]*"|\\.', "", after) else 1)
+    if after.startswith(","):  # This format shows thousands or millions.
+        return f"{number:f}"
+    size = abs(number)
+    if "%" in re.sub(r'"[^"]*"|\\.', "", after):
+        size *= 100
     size = size.quantize(Decimal(10) ** -min(len(decimals), 10), ROUND_HALF_UP)
-    integer, point, fraction = f"{size:{',' * (',' in whole)}f}".partition(".")
-    text = f"{before}\0{after}"
-    text = re.sub(
-        r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].',
-        lambda m: "".join(m.groups("")),
-        text,
-    )
-    return (
-        "-" * (number < 0) + text.replace("\0", integer.zfill(whole.count("0")) + point + fraction)
-    ).strip()
+    digits = f"{size:,f}" if "," in whole else f"{size:f}"
+    integer, point, fraction = digits.partition(".")
+    digits = integer.zfill(whole.count("0")) + point + fraction
+    template = _FORMAT_CODE.sub(lambda code: "".join(code.groups("")), f"{before}\0{after}")
+    sign = "-" if number < 0 else ""
+    return (sign + template.replace("\0", digits)).strip()

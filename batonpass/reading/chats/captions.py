@@ -16,25 +16,29 @@ _TAG = re.compile(r"<[^<>]*>")
 
 
 def read_captions(text: str) -> list[Utterance]:
-    """Nothing, if it has no cue near its start.
+    """The turns in captions, or none if the text has no cue near its start.
 
     A cue with no name is nobody's, since the speaker may have changed.
     """
     if not any(map(_TIMES.match, text[:2000].split("\n"))):
         return []
     found: list[Utterance] = []
-    speaker, is_in_cue = None, False
+    speaker = _UNNAMED
+    is_in_cue = False
     for line in map(str.strip, text.split("\n")):
         if _TIMES.match(line) or not line:
-            speaker, is_in_cue = None, bool(line)
+            speaker = _UNNAMED
+            is_in_cue = bool(line)
             continue
         if not is_in_cue:  # A cue's id, a note or the file's header.
             continue
-        if voice := _VOICE.match(line := line.removeprefix("- ")):
-            speaker, line = (voice[1] or voice[2]).strip(), line[voice.end() :]
+        line = line.removeprefix("- ")
+        if voice := _VOICE.match(line):
+            speaker = (voice[1] or voice[2]).strip() or _UNNAMED
+            line = line[voice.end() :]
         words = html.unescape(_TAG.sub("", line)).strip()
-        if found and found[-1].speaker == (speaker or _UNNAMED):
+        if found and found[-1].speaker == speaker:
             found[-1] = replace(found[-1], text=f"{found[-1].text} {words}")
         else:
-            found.append(Utterance(speaker or _UNNAMED, words))
+            found.append(Utterance(speaker, words))
     return found

@@ -22,16 +22,11 @@ def _has(value: Json, *keys: str) -> bool:
 
 
 def _messages_with(chat: Json, *keys: str) -> list[Json]:
-    """A chat's messages, if any of them has some keys.
-
-    Those that lack them are notices, such as of a call.
-    """
+    """A chat's messages that have all these keys. The others are notices, such as of a call."""
     messages = chat.get("messages") if isinstance(chat, dict) else chat
-    return (
-        [message for message in messages if _has(message, *keys)]
-        if isinstance(messages, list)
-        else []
-    )
+    if not isinstance(messages, list):
+        return []
+    return [message for message in messages if _has(message, *keys)]
 
 
 def left_out(count: int, what: str, warn: Warn) -> None:
@@ -40,35 +35,42 @@ def left_out(count: int, what: str, warn: Warn) -> None:
 
 
 def _chatgpt(chat: Json, warn: Warn) -> list[Utterance] | None:
-    """A conversation is a tree, in which each edit of a message begins a branch.
-
-    The last one shown counts.
-    """
-    if not _has(chat, "mapping") or not isinstance(nodes := chat["mapping"], dict):
+    if not _has(chat, "mapping") or not isinstance(chat["mapping"], dict):
         return None
-    shown = list(nodes)
-    if chat.get("current_node") in nodes and any(node.get("parent") for node in nodes.values()):
-        shown = [chat["current_node"]]
-        while (parent := nodes[shown[-1]].get("parent")) in nodes and len(shown) < len(nodes):
-            shown.append(parent)
-        shown.reverse()
+    nodes = chat["mapping"]
+    shown = _current_branch(nodes, chat.get("current_node"))
     left_out(len(nodes) - len(shown), "messages that were edited or answered again", warn)
-    messages = [message for id in shown if (message := nodes[id].get("message"))]
-    return [
-        Utterance(
-            message["author"]["role"],
-            "\n".join(
-                part for part in message["content"].get("parts") or [] if isinstance(part, str)
-            ),
-            moment(message.get("create_time") or chat.get("create_time")),
-        )
-        for message in messages
-        if not (message.get("metadata") or {}).get("is_visually_hidden_from_conversation")
-    ]
+    found = []
+    for id in shown:
+        message = nodes[id].get("message")
+        if not message:
+            continue
+        if (message.get("metadata") or {}).get("is_visually_hidden_from_conversation"):
+            continue
+        parts = message["content"].get("parts") or []
+        text = "\n".join(part for part in parts if isinstance(part, str))
+        at = moment(message.get("create_time") or chat.get("create_time"))
+        found.append(Utterance(message["author"]["role"], text, at))
+    return found
+
+
+def _current_branch(nodes: dict[str, Json], current: Json) -> list[str]:
+    """The ids of the messages that ChatGPT last showed, oldest first.
+
+    Its conversation is a tree, in which each edit of a message begins a branch.
+    """
+    if current not in nodes or not any(node.get("parent") for node in nodes.values()):
+        return list(nodes)
+    branch = [current]
+    parent = nodes[current].get("parent")
+    while parent in nodes and len(branch) < len(nodes):
+        branch.append(parent)
+        parent = nodes[parent].get("parent")
+    return branch[::-1]
 
 
 def _messenger(chat: Json, warn: Warn) -> list[Utterance] | None:
-    """Instagram's is the same.
+    """Reads Messenger's export, and Instagram's, which is the same.
 
     The newest message comes first, and each byte of UTF-8 is written as a character.
     """
@@ -83,7 +85,8 @@ def _messenger(chat: Json, warn: Warn) -> list[Utterance] | None:
             Utterance(m["senderName"], m.get("text") or "", moment(m["timestamp"]))
             for m in messages
         ]
-    if not (messages := _messages_with(chat, "sender_name")):
+    messages = _messages_with(chat, "sender_name")
+    if not messages:
         return None
     written = [message for message in messages if not {"share", "call_duration"} & message.keys()]
     left_out(len(messages) - len(written), "calls and shared posts", warn)
@@ -98,15 +101,6 @@ def _messenger(chat: Json, warn: Warn) -> list[Utterance] | None:
 
 
 def _telegram(chat: Json, warn: Warn) -> list[Utterance] | None:
-    """A text with any formatting is a list of its pieces."""
-
-    def words(piece: Json) -> str:
-        if isinstance(piece, str):
-            return piece
-        return {"blockquote": "\n", "pre": "\n", "strikethrough": ""}.get(
-            piece.get("type"), piece.get("text", "")
-        )
-
     messages = _messages_with(chat, "from", "text")
     if not any(
         message.get("type") == "message" or isinstance(message["text"], list)
@@ -118,25 +112,32 @@ def _telegram(chat: Json, warn: Warn) -> list[Utterance] | None:
     return [
         Utterance(
             message["from"] or "Deleted Account",
-            "".join(
-                map(
-                    words,
-                    message["text"] if isinstance(message["text"], list) else [message["text"]],
-                )
-            ),
+            _telegram_text(message["text"]),
             moment(message.get("date_unixtime") or message.get("date")),
         )
         for message in own
     ]
 
 
-def _slack(chat: Json, _warn: Warn) -> list[Utterance] | None:
-    """Only some of a person's messages carry their name.
+def _telegram_text(text: Json) -> str:
+    """The writer's own words. A text with any formatting is a list of its pieces."""
+    pieces = text if isinstance(text, list) else [text]
+    words = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            words.append(piece)
+        elif piece.get("type") in {"blockquote", "pre"}:
+            words.append("\n")
+        elif piece.get("type") != "strikethrough":
+            words.append(piece.get("text", ""))
+    return "".join(words)
 
-    One with a subtype is mostly a notice, or a bot's.
-    """
-    if not (messages := _messages_with(chat, "ts", "user", "text")):
+
+def _slack(chat: Json, _warn: Warn) -> list[Utterance] | None:
+    messages = _messages_with(chat, "ts", "user", "text")
+    if not messages:
         return None
+    # Only some of a person's messages carry their name.
     profiles = {
         message["user"]: message["user_profile"]
         for message in messages
@@ -145,24 +146,22 @@ def _slack(chat: Json, _warn: Warn) -> list[Utterance] | None:
     namesakes = Counter(profile.get("real_name") for profile in profiles.values())
     found = []
     for message in sorted(messages, key=lambda message: moment(message["ts"]) or 0):
-        if message.get("subtype") in (None, "thread_broadcast", "file_share", "me_message"):
-            profile = profiles.get(message["user"], {})
-            names = [
-                *filter(None, map(profile.get, ("real_name", "display_name", "name"))),
-                message["user"],
-            ]
-            if namesakes[profile.get("real_name")] > 1:
-                names.insert(0, f"{names[0]} ({message['user']})")
-            # A link or a mention.
-            text = re.sub(r"<(?:[^<>|]*\|)?([^<>]*)>", r"\1", message["text"] or "")
-            found.append(
-                Utterance(names[0], html.unescape(text), moment(message["ts"]), tuple(names[1:]))
-            )
+        if message.get("subtype") not in (None, "thread_broadcast", "file_share", "me_message"):
+            continue  # A notice, or a bot's message.
+        profile = profiles.get(message["user"], {})
+        names = [profile[key] for key in ("real_name", "display_name", "name") if profile.get(key)]
+        names.append(message["user"])
+        if namesakes[profile.get("real_name")] > 1:
+            names.insert(0, f"{names[0]} ({message['user']})")
+        # Of a link or a mention, keep what is shown.
+        text = re.sub(r"<(?:[^<>|]*\|)?([^<>]*)>", r"\1", message["text"] or "")
+        speaker, *aliases = names
+        found.append(Utterance(speaker, html.unescape(text), moment(message["ts"]), tuple(aliases)))
     return found
 
 
 def _discord(chat: Json, _warn: Warn) -> list[Utterance] | None:
-    """As DiscordChatExporter writes it."""
+    """Reads what DiscordChatExporter writes."""
     if not _has(chat, "guild", "channel"):
         return None
     return [
@@ -181,19 +180,19 @@ _READERS: tuple[_Reader, ...] = (_chatgpt, _messenger, _telegram, _slack, _disco
 
 
 def read_export(value: Json, warn: Warn, *, is_expected: bool = True) -> list[Utterance]:
-    """Of every chat, wherever it is nested.
+    """The turns of every chat in `value`, however deeply it is nested.
 
-    A list that is not expected to be one is, if the user speaks in it.
+    A list is a chat if the user speaks in it, or if a chat `is_expected` there and the list holds
+    only messages.
     """
     for reader in _READERS:
         if (found := reader(value, warn)) is not None:
             return found
     if isinstance(value, dict):
-        return [
-            one
-            for key, inner in value.items()
-            for one in read_export(inner, warn, is_expected=key == "messages")
-        ]
+        nested = []
+        for key, inner in value.items():
+            nested += read_export(inner, warn, is_expected=key == "messages")
+        return nested
     if not isinstance(value, list):
         return []
     spoken = [item for item in value if _is_a_message(item)]
@@ -204,33 +203,35 @@ def read_export(value: Json, warn: Warn, *, is_expected: bool = True) -> list[Ut
 
 
 def _is_a_message(item: Json) -> bool:
-    """As models' APIs and agent frameworks write one, with a role or a speaker and a content."""
+    """Whether an item has a speaker and a content, as in models' APIs and agent frameworks."""
     return (
         bool(_speaker(item)) and "messages" not in item and any(key in item for key in _TEXT_KEYS)
     )
 
 
 def _utterance(message: dict[str, Json]) -> Utterance:
-    """Several people may have the user's role, each with a `name`."""
     role = str(_speaker(message))
-    if role.casefold() in USER_ROLES and (name := message.get("name")):
+    name = message.get("name")
+    if name and role.casefold() in USER_ROLES:  # Several people may have the user's role.
         return Utterance(name, _said(message), _time(message), aliases=(role,))
     return Utterance(role, _said(message), _time(message))
 
 
+def _first_value(message: dict[str, Json], keys: tuple[str, ...]) -> Json:
+    return next((message[key] for key in keys if message.get(key)), None)
+
+
 def _speaker(message: Json) -> str | None:
-    given = (
-        next(filter(None, map(message.get, _SPEAKER_KEYS)), None)
-        if isinstance(message, dict)
-        else None
-    )
+    if not isinstance(message, dict):
+        return None
+    given = _first_value(message, _SPEAKER_KEYS)
     if isinstance(given, dict):
         return text_of(given.get("role") or given.get("name"))
     return None if given is None else str(given)
 
 
 def _said(part: Json) -> str:
-    """Only text parts: a tool's result or an image may also come under the user's role."""
+    """A message's text alone: a tool's result or an image may also come under the user's role."""
     if isinstance(part, list):
         texts = [
             item
@@ -239,7 +240,7 @@ def _said(part: Json) -> str:
         ]
         return "\n".join(map(_said, texts))
     if isinstance(part, dict):
-        return _said(next(filter(None, map(part.get, _TEXT_KEYS)), ""))
+        return _said(_first_value(part, _TEXT_KEYS))
     return part if isinstance(part, str) else ""
 
 

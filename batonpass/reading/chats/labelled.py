@@ -28,16 +28,16 @@ _LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _INLINE = re.compile(r"(?<=[.!?]) (?=(?:User|Assistant):)")
-# With the marks of a text's direction.
+# Unusual spaces, and the invisible codes that set a text's direction.
 _SPACE = re.compile(r"[^\S\n ]|[\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-# Roles in an API, but in text more often the user's own fields.
+# These are roles in an API, but in text more often the user's own fields.
 _FIELDS = {"model", "developer", "function"}
 _NOBODY = "(a notice)"
-_TOP_LINES = 5  # Within which an export begins, after any title.
+_TOP_LINES = 5  # An export begins within these, after any title.
 
 
 def read_labelled(text: str, names: Collection[str], warn: Warn) -> list[Utterance]:
-    """`names` are those that the user may have.
+    """The turns in a text. `names` are those that the user may have.
 
     What comes before the first label has no speaker.
     """
@@ -45,25 +45,29 @@ def read_labelled(text: str, names: Collection[str], warn: Warn) -> list[Utteran
     if captions := read_captions(text):
         return captions
     stamped = list(_WHATSAPP.finditer(_SPACE.sub(" ", text)))
-    if (
-        any(line["name"] for line in stamped)
-        and len(text[: stamped[0].start()].strip().splitlines()) < _TOP_LINES
-    ):
+    if _is_whatsapp(text, stamped):
         labels = _LABEL.finditer(_SPACE.sub(" ", text))
         ours = [
             label
             for label in labels
             if _name(label) in OTHER_ROLES - _FIELDS and not label["stamp"]
         ]
-        return _between(text, sorted(stamped + ours, key=re.Match.start), warn)
+        return _split_at(text, sorted(stamped + ours, key=re.Match.start), warn)
     text = _INLINE.sub("\n", text)
-    return _between(text, _labels(text, {name.casefold() for name in names}), warn)
+    return _split_at(text, _labels(text, {name.casefold() for name in names}), warn)
+
+
+def _is_whatsapp(text: str, stamped: list[re.Match[str]]) -> bool:
+    if not any(line["name"] for line in stamped):
+        return False
+    title = text[: stamped[0].start()].strip()
+    return len(title.splitlines()) < _TOP_LINES
 
 
 def _labels(text: str, names: set[str]) -> list[re.Match[str]]:
-    """`Name:` begins a turn if it is a role, has a time, or takes turns with another.
+    """Each `Name:` that begins a turn, because it is a role, has a time or takes turns.
 
-    Otherwise it is a field.
+    Any other is a field in somebody's message.
     """
     found = list(_LABEL.finditer(_SPACE.sub(" ", text)))
     counts = Counter(_name(label) for label in found)
@@ -94,7 +98,7 @@ def _is_a_sentence(text: str, start: int) -> bool:
     return line.endswith((".", "!", "?")) or len(line.split()) > 6
 
 
-def _between(text: str, labels: list[re.Match[str]], warn: Warn) -> list[Utterance]:
+def _split_at(text: str, labels: list[re.Match[str]], warn: Warn) -> list[Utterance]:
     ends = [label.start() for label in labels] + [len(text)]
     dates = _dates([label["date"] for label in labels], warn)
     spoken = [
@@ -105,24 +109,24 @@ def _between(text: str, labels: list[re.Match[str]], warn: Warn) -> list[Utteran
 
 
 def _dates(written: list[str | None], warn: Warn) -> list[float | None]:
-    """The day comes first, unless one of them shows that it cannot."""
-    parts = [[int(number) for number in re.findall(r"\d+", date or "")] for date in written]
-    yearless = [date[:2] for date in parts if date and date[0] < 32]
-    is_month_first = any(second > 12 for _, second in yearless)
-    if all(max(date) <= 12 for date in yearless) and any(
-        first != second for first, second in yearless
-    ):
+    """Timestamps for dates. The day comes first, unless one of them shows that it cannot."""
+    dates = [list(map(int, re.findall(r"\d+", date or ""))) for date in written]
+    pairs = [date[:2] for date in dates if date and date[0] < 32]  # Of those with the year last.
+    is_month_first = any(second > 12 for _, second in pairs)
+    is_either = all(max(pair) <= 12 for pair in pairs)
+    if is_either and any(first != second for first, second in pairs):
         warn("its dates could be read two ways, and are read with the day first")
-    found: list[float | None] = []
-    for date in parts:
-        found.append(None)
-        with suppress(ValueError):
-            day, month, year = date
-            if day > 31:
-                day, year = year, day
-            elif is_month_first:
-                day, month = month, day
-            found[-1] = datetime(
-                year if year >= 100 else 2000 + year, month, day, tzinfo=UTC
-            ).timestamp()
-    return found
+    return [_timestamp(date, is_month_first) for date in dates]
+
+
+def _timestamp(numbers: list[int], is_month_first: bool) -> float | None:
+    with suppress(ValueError):
+        day, month, year = numbers
+        if day > 31:
+            day, year = year, day
+        elif is_month_first:
+            day, month = month, day
+        if year < 100:
+            year += 2000
+        return datetime(year, month, day, tzinfo=UTC).timestamp()
+    return None

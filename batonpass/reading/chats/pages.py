@@ -13,13 +13,18 @@ from batonpass.reading.text import Warn
 
 
 def read_page(text: str, warn: Warn) -> list[Utterance]:
-    """A message with no name is by the last one that had one."""
-    found, speaker, forwards = [], None, 0
+    """The turns in a page. A message with no name is by the last speaker who had one."""
+    found = []
+    speaker = None
+    forwards = 0
     for message in parse_html(text).select("div.message.default"):
-        forwards += len([body.extract() for body in message.select(".forwarded")])
+        for forwarded in message.select(".forwarded"):
+            forwarded.extract()
+            forwards += 1
         if name := message.select_one(".from_name"):
             speaker = next(name.stripped_strings, None)
-        if speaker and (said := message.select_one(".text")):
+        said = message.select_one(".text")
+        if speaker and said:
             for quoted in said.select("blockquote, pre, s"):
                 quoted.extract()
             for line_break in said.select("br"):
@@ -30,9 +35,11 @@ def read_page(text: str, warn: Warn) -> list[Utterance]:
 
 
 def _time(message: Tag) -> float | None:
-    """Its title is like "14.11.2023 10:00:00 UTC+01:00", and older ones have no zone."""
     date = message.select_one(".date")
-    if date and (written := re.match(r"([\d.]+ [\d:]+)(?: UTC(\S+))?", str(date.get("title")))):
+    if not date:
+        return None
+    # The title is like "14.11.2023 10:00:00 UTC+01:00". Older exports have no zone.
+    if written := re.match(r"([\d.]+ [\d:]+)(?: UTC(\S+))?", str(date.get("title"))):
         with suppress(ValueError):
             at = datetime.strptime(written[1] + (written[2] or "Z"), "%d.%m.%Y %H:%M:%S%z")
             return at.astimezone(UTC).timestamp()

@@ -10,18 +10,8 @@ from batonpass.protocol.values import Json
 USER_ROLES = frozenset(["user", "human", "customer", "client", "me", "you", "visitor"])
 OTHER_ROLES = frozenset(
     [
-        *(
-            "assistant",
-            "ai",
-            "agent",
-            "bot",
-            "chatbot",
-            "model",
-            "system",
-            "developer",
-            "tool",
-            "function",
-        ),
+        *("assistant", "ai", "agent", "bot", "chatbot", "model"),
+        *("system", "developer", "tool", "function"),
         *("support", "document", "retrieved", "chatgpt", "gpt", "claude", "gemini", "copilot"),
     ]
 )
@@ -41,7 +31,7 @@ class Utterance:
 
 
 def moment(given: Json) -> float | None:
-    """From ISO 8601, or from seconds or milliseconds since 1970.
+    """A timestamp, from ISO 8601 or from seconds or milliseconds since 1970, or else None.
 
     A time with no zone is taken as UTC.
     """
@@ -50,7 +40,7 @@ def moment(given: Json) -> float | None:
             at = datetime.fromisoformat(given)
             return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
         seconds = float(given)
-        return datetime.fromtimestamp(
-            seconds / 1000 if seconds > 1e11 else seconds, UTC
-        ).timestamp()
+        if seconds > 1e11:
+            seconds /= 1000
+        return datetime.fromtimestamp(seconds, UTC).timestamp()
     return None
