@@ -5,6 +5,7 @@ import gc
 import importlib
 import pkgutil
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -44,11 +45,18 @@ SHUTDOWN_SECONDS = 20
 
 
 class Application:
-    """`pipelines` are classes, or a package in whose modules they are found.
+    """Your pipelines and their activities, ready to be served by a worker.
 
-    `activities` are the objects whose methods are Tasks and tools, or a function that makes them
-    from the worker's `Memory` and `Settings`. Plain functions need no mention. `schema` names what
-    may be known of a user.
+        app = Application([Support], activities=[Orders()])
+        app.serve()
+
+    `pipelines` is a list of `Pipeline` classes, or a package whose modules are searched for them.
+    Child pipelines are added for you.
+
+    `activities` is a list of the objects whose methods are Tasks and tools, or a function that
+    makes that list from the worker's `Memory` and `Settings`. Plain functions need not be listed.
+
+    `schema` maps each key of the user model to a `Key`, which says what may be stored under it.
     """
 
     def __init__(
@@ -58,14 +66,7 @@ class Application:
         activities: Iterable[object] | Callable[[Memory, Settings], Iterable[object]] = (),
         schema: Mapping[str, Key] | None = None,
     ) -> None:
-        self.pipelines: dict[str, type[Pipeline]] = {}
-        for pipeline in (found := _classes(pipelines)):
-            register(self.pipelines, pipeline_name(pipeline), pipeline)
-            found += [
-                child
-                for child in pipeline.machine.catalogue.workflows.values()
-                if issubclass(child, Pipeline)
-            ]
+        self.pipelines = _with_children(_pipeline_classes(pipelines))
         if not self.pipelines:
             raise MachineError("An Application needs at least one pipeline.")
         self._activities = activities
@@ -77,55 +78,58 @@ class Application:
             for state, grant in pipeline.machine.plan.grants.items()
         }
         check_grants(self.schema, self.grants)
-        check_grants(
-            self.schema,
-            {
-                f"{name}'s `trusts`": Grant(reads=list(p.machine.trusts))
-                for name, p in self.pipelines.items()
-            },
-        )
+        trusts = {
+            f"{name}'s `trusts`": Grant(reads=list(pipeline.machine.trusts))
+            for name, pipeline in self.pipelines.items()
+        }
+        check_grants(self.schema, trusts)
 
     def activities(self, memory: Memory, settings: Settings) -> list[object]:
+        """The objects whose methods a worker can call: `Memory`, a `Mailer` and your own."""
         own = self._activities(memory, settings) if callable(self._activities) else self._activities
         return [memory, Mailer(memory), *own]
 
     async def announce(self, database: Database, *, overwrite: bool = True) -> None:
-        """Saves the plans for clients, and the schema and the grants for `Memory` and the console."""
+        """Stores the plans for clients, and the schema and grants for `Memory` and the console."""
         for name, pipeline in self.pipelines.items():
-            await database.write(
-                facts.put, PIPELINE_FACT + name, pipeline.machine.plan.data(), overwrite=overwrite
-            )
+            plan = pipeline.machine.plan.data()
+            await database.write(facts.put, PIPELINE_FACT + name, plan, overwrite=overwrite)
         await self.share_schema(database, overwrite=overwrite)
 
     async def share_schema(self, database: Database, *, overwrite: bool = True) -> None:
-        """Adds to what is there: another application may share the database, and its keys must stay
-        sensitive.
+        """Merges the schema and the grants into those that are stored.
+
+        Another application may share the database, and its sensitive keys must stay sensitive.
         """
         for fact, records in ((GRANTS_FACT, self.grants), (SCHEMA_FACT, self.schema.keys)):
             entries = {name: record.data() for name, record in records.items()}
             await database.write(facts.merge, fact, entries, overwrite=overwrite)
 
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
-        for problem in (
-            problem for pipeline in self.pipelines.values() for problem in slips(pipeline)
-        ):
-            log.warning(problem)
+        """The background loops that a worker runs for mail, mirrors and other integrations."""
+        for pipeline in self.pipelines.values():
+            for problem in slips(pipeline):
+                log.warning(problem)
         judge = MailJudge(plugin.settings, plugin.services.models, plugin.services.limiter)
         return await integration_chores(plugin.memory, client, self.pipelines, judge)
 
     def machine(self, name: str) -> Machine:
+        """The `Machine` of the pipeline with this name, or raises `NotFoundError`."""
         if name not in self.pipelines:
             raise NotFoundError(f"There is no pipeline {name!r}. {suggest(name, self.pipelines)}")
         return self.pipelines[name].machine
 
     def plugin(self, settings: Settings | None = None) -> Plugin:
-        """For a worker of your own: `Worker(client, task_queue="batonpass",
-        plugins=[app.plugin()])`.
+        """A plugin that makes your own Temporal worker serve this application.
+
+            Worker(client, task_queue="batonpass", plugins=[app.plugin()])
+
+        Without `settings`, they are loaded from the environment.
         """
         return Plugin(self, settings or Settings.load())
 
     def serve(self) -> None:
-        """Runs a worker until it is interrupted."""
+        """Runs a worker until Ctrl-C or SIGTERM, with settings from the environment or `.env`."""
         try:
             settings = Settings.load()
             logs.configure()
@@ -135,13 +139,13 @@ class Application:
 
     async def _serve(self, settings: Settings) -> None:
         plugin = self.plugin(settings)
-        await plugin.check()  # A wrong key is worth hearing of even while Temporal is down.
+        await plugin.check()  # First, so that a wrong key is reported even if Temporal is down.
         grace = SHUTDOWN_SECONDS if settings.shutdown_seconds is None else settings.shutdown_seconds
         async with (
             until_interrupted(grace + 5) as stop,
             working(await connect(settings), plugin, grace),
         ):
-            # Or each full collection would walk every imported module, and stall the worker.
+            # Otherwise each full collection would walk every imported module, and stall the worker.
             gc.freeze()
             log.info("worker ready", pipelines=list(self.pipelines), task_queue=settings.task_queue)
             await stop.wait()
@@ -151,20 +155,24 @@ class Application:
 async def working(
     client: Client, plugin: Plugin, grace: float, **options: Any
 ) -> AsyncIterator[None]:
-    """At its end, steps have `grace` seconds to finish, unless the settings say otherwise."""
+    """Runs a worker for the length of the block. `options` go to Temporal's `Worker`.
+
+    On exit, steps have `grace` seconds to finish, unless `shutdown_seconds` is set.
+    """
     await plugin.check()
     settings = plugin.settings
-    grace = grace if settings.shutdown_seconds is None else settings.shutdown_seconds
+    if settings.shutdown_seconds is not None:
+        grace = settings.shutdown_seconds
     # Workflow code never waits, so more threads would only compete with the event loop for the
     # interpreter.
     with ThreadPoolExecutor(1, "batonpass-workflows") as one_thread:
-        usual: dict[str, Any] = {
+        defaults: dict[str, Any] = {
             "workflow_task_executor": one_thread,
             "graceful_shutdown_timeout": timedelta(seconds=grace),
         }
         async with (
             exporting_traces(),
-            Worker(client, task_queue=settings.task_queue, plugins=[plugin], **usual | options),
+            Worker(client, task_queue=settings.task_queue, plugins=[plugin], **defaults | options),
         ):
             await plugin.ready.wait()
             yield
@@ -185,29 +193,38 @@ def pipeline_name(pipeline: type[Pipeline]) -> str:
 
 
 def slips(pipeline: type[Pipeline]) -> list[str]:
-    """Attributes that were surely meant to be `from_mail`, and are ignored."""
-    names = (
-        []
-        if hasattr(pipeline, "from_mail")
-        else get_close_matches("from_mail", dir(pipeline), cutoff=0.75)
-    )
+    """A warning for each attribute that looks like a misspelling of `from_mail`."""
+    if hasattr(pipeline, "from_mail"):
+        return []
+    names = get_close_matches("from_mail", dir(pipeline), cutoff=0.75)
     return [
         f"{pipeline.__name__}.{name} is never called. Did you mean 'from_mail'?" for name in names
     ]
 
 
-def _classes(package: Any) -> list[type[Pipeline]]:
-    if not isinstance(package, ModuleType):
-        return list(package)
-    names = [
-        found.name
-        for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}.")
-    ]
+def _with_children(pipelines: list[type[Pipeline]]) -> dict[str, type[Pipeline]]:
+    """The pipelines by name, with all that they call, directly or through others."""
+    by_name: dict[str, type[Pipeline]] = {}
+    pending = deque(pipelines)
+    while pending:
+        pipeline = pending.popleft()
+        register(by_name, pipeline_name(pipeline), pipeline)
+        workflows = pipeline.machine.catalogue.workflows.values()
+        pending.extend(child for child in workflows if issubclass(child, Pipeline))
+    return by_name
+
+
+def _pipeline_classes(given: ModuleType | Iterable[type[Pipeline]]) -> list[type[Pipeline]]:
+    if not isinstance(given, ModuleType):
+        return list(given)
+    submodules = pkgutil.iter_modules(getattr(given, "__path__", []), f"{given.__name__}.")
+    names = [submodule.name for submodule in submodules]
+    modules = [given, *map(importlib.import_module, names)]
     return [
-        member
-        for module in [package, *map(importlib.import_module, names)]
-        for member in vars(module).values()
-        if isinstance(member, type)
-        and Pipeline in member.__mro__[1:]
-        and hasattr(member, "machine")
+        member for module in modules for member in vars(module).values() if _is_pipeline(member)
     ]
+
+
+def _is_pipeline(member: object) -> bool:
+    is_subclass = isinstance(member, type) and Pipeline in member.__mro__[1:]
+    return is_subclass and hasattr(member, "machine")

@@ -9,24 +9,29 @@ from batonpass.settings import without_secrets
 
 log = structlog.get_logger(__name__)
 
-# What is being done, and the share of all the work that is finished.
+# Called with what is being done, and the share of all the work that is finished.
 ReportProgress = Callable[[str, float], object]
 
 
 async def forever(
     what: str, work: Callable[[], Awaitable[object]], every: float, *, after: float = 0
 ) -> None:
-    """Repeats a chore, at once while it returns something true.
+    """Calls `work` every `every` seconds, starting in `after` seconds.
 
-    Whatever is away will be back, and so must this.
+    If it returns something true, there is more to do, and it is called again at once. No error ends
+    the loop, since a service that is down will come back. One that repeats is logged only once.
     """
-    trouble, pause = None, after
+    last_cause = None
+    pause = after
     while True:
         await asyncio.sleep(pause)
         try:
-            pause, trouble = 0 if await work() else every, None
+            has_more = await work()
+            pause = 0 if has_more else every
+            last_cause = None
         except Exception as error:
             cause = getattr(error, "cause", None) or type(error).__name__
-            if cause != trouble:
+            if cause != last_cause:
                 log.warning(f"{what} failed", cause=cause, reason=without_secrets(str(error))[:500])
-            pause, trouble = max(getattr(error, "pause", 0), 1) + every, cause
+            pause = max(getattr(error, "pause", 0), 1) + every
+            last_cause = cause

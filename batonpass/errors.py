@@ -1,4 +1,4 @@
-"""The errors that batonpass raises, and the three that a user's activity may raise to it."""
+"""The errors that batonpass raises, and those that your activities may raise to it."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -8,7 +8,8 @@ from difflib import get_close_matches
 class BatonpassError(Exception):
     """The base of every error that batonpass raises on purpose.
 
-    `fields` has what is wrong with each, by path.
+    If a value failed validation, `fields` maps the path of each wrong field to what is wrong with
+    it. Otherwise it is empty.
     """
 
     def __init__(self, *args: object, fields: dict[str, str] | None = None) -> None:
@@ -17,15 +18,15 @@ class BatonpassError(Exception):
 
 
 class MachineError(BatonpassError):
-    """A pipeline's definition is wrong."""
+    """A pipeline's definition is wrong. The message says what to change."""
 
 
 class SetupError(BatonpassError):
-    """A setting, a service or this computer is not as it needs to be."""
+    """A setting is wrong, or a service or program that batonpass needs is not available."""
 
 
 class InputError(BatonpassError, ValueError):
-    """A value was refused, and nothing changed."""
+    """A value or a file that you gave was refused. Nothing was changed."""
 
 
 class NotFoundError(BatonpassError, LookupError):
@@ -33,23 +34,24 @@ class NotFoundError(BatonpassError, LookupError):
 
 
 class RunIdTakenError(BatonpassError):
-    """The id belongs to a run of another pipeline, or with other input."""
+    """The run id is already in use by a run of another pipeline, or with other input."""
 
 
 class RefusedError(BatonpassError):
-    """A run turned a decision or a request down, or memory an agent without the grant."""
+    """A run turned down a decision or a request, or an agent lacks the grant to use memory."""
 
 
 class NotSentError(Exception):
-    """Raise from an activity that is certain that it changed nothing, so that it may be tried
-    again.
+    """Raise this from a Task or a tool that failed and is certain that it changed nothing.
+
+    The call is then safe to try again.
     """
 
 
 class RateLimitedError(NotSentError):
-    """Raise from an activity whose service asked it to come back later.
+    """Raise this from a Task or a tool whose service asked it to come back later.
 
-    Waiting spends no attempt.
+    The call is tried again after `retry_after`. The wait does not count as an attempt.
     """
 
     def __init__(self, retry_after: timedelta) -> None:
@@ -58,7 +60,7 @@ class RateLimitedError(NotSentError):
 
 
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a sentence about an unknown name: the likely one, or else all of them."""
+    """A sentence to follow an error about an unknown name: the closest known name, or them all."""
     names = sorted(known)
     if close := get_close_matches(word[:100], names, n=1, cutoff=cutoff):
         return f"Did you mean {close[0]!r}?"

@@ -1,6 +1,6 @@
 """The harness as a pytest fixture.
 
-Every pytest run loads this, so it imports nothing slow until it is used.
+Every pytest run loads this module, so slow imports wait until the fixture is used.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,12 @@ import pytest
 
 @pytest.fixture(scope="session")
 def harness() -> Iterator[Callable[..., Any]]:
-    """`batonpass.testing.harness`, on one Temporal server for the whole session."""
+    """`batonpass.testing.harness`, with one Temporal server shared by the whole test session.
+
+    async def test_support(harness):
+        async with harness(app, ScriptedModel(...)) as test:
+            ...
+    """
     from anyio.from_thread import start_blocking_portal
 
     from batonpass import testing

@@ -29,28 +29,31 @@ from batonpass.reading.text import decode
 TASK_QUEUE = "batonpass"
 PREFIX = "BATONPASS_"
 
-Names = Annotated[
-    list[str],
-    NoDecode,
-    BeforeValidator(
-        lambda given: re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
-    ),
-]
+
+def _split_names(given: object) -> object:
+    return re.findall(r"[^\s,]+", given) if isinstance(given, str) else given
+
+
+# A list, which the environment gives as names between commas or spaces.
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_names)]
 Secret = Annotated[str | None, Field(repr=False)]
 _SAVE_AS = "Save it as UTF-8, so that its letters need no guessing."
+# Each of these settings works only if the other is set too.
 _NEEDS = {
     "notion_sources": "notion_key",
     "notion_log": "notion_key",
     "instantly_key": "instantly_campaign",
-}
-_NEEDS |= {
     "oidc_issuer": "oidc_client_id",
     "oidc_client_id": "oidc_roles",
     "oidc_roles": "oidc_issuer",
 }
+_NEEDS_WITHOUT_AGENTMAIL = {"smtp_url": "mail_domain", "imap_url": "mail_domain"}
+_URL_SCHEMES = {"smtp_url": "smtp", "imap_url": "imap", "redis_url": "redis"}  # The rest are HTTP.
+_SECURE_URL = r"https://\S+|http://(localhost|127\.0\.0\.1)(:\d+)?(/\S*)?"
 
 
-def _aliases() -> dict[str, str]:
+def _model_aliases() -> dict[str, str]:
+    """The models that `BATONPASS_MODEL_<ALIAS>` variables name, by alias in lower case."""
     prefix = f"{PREFIX}MODEL_"
     return {
         name.removeprefix(prefix).lower(): model
@@ -69,9 +72,9 @@ class Limits(BaseModel):
 
 
 class Price(BaseModel):
-    """Dollars for a million tokens.
+    """A model's price, in dollars for a million tokens.
 
-    Those read from a cache, or written to one, cost as input unless stated.
+    Tokens read from or written to a cache cost the same as input, unless they have a price here.
     """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -82,6 +85,7 @@ class Price(BaseModel):
     cache_write: float | None = Field(None, ge=0)
 
     def of(self, input: int, output: int, read: int, written: int) -> float:
+        """The cost in dollars. `input` includes the tokens `read` from and `written` to a cache."""
         cached = ((read, self.cache_read), (written, self.cache_write))
         extra = sum(tokens * (price - self.input) for tokens, price in cached if price is not None)
         return (input * self.input + output * self.output + extra) / 1e6
@@ -99,15 +103,28 @@ class Rights(BaseModel):
 
 
 class Settings(BaseSettings):
+    """The configuration of a worker, a client or a command.
+
+    Each field is read from the environment variable with its name in capitals, after `BATONPASS_`:
+    `task_queue` is `BATONPASS_TASK_QUEUE`. A dict is written as JSON, and a list with commas.
+
+    `Settings.load()` also reads `.env`. Keyword arguments, as in `Settings(model="local")`, take
+    precedence over the environment. The manual's reference describes each setting.
+    """
+
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, validate_default=True
     )
 
     home: Path = Path(".batonpass")
+
+    # Models.
     model: str = "local"
-    models: dict[str, str] = Field(default_factory=_aliases)
+    models: dict[str, str] = Field(default_factory=_model_aliases)
     fallback_model: str | None = None
     prices: dict[str, Price] = {}
+
+    # Storage and search.
     database_url: Secret = None
     chroma_url: str | None = None
     index: bool = True
@@ -115,6 +132,8 @@ class Settings(BaseSettings):
     reranker: str | None = None
     attach_files: bool = True
     keep_prompts: bool = False
+
+    # The console, signing in and the HTTP API.
     console_url: str | None = None
     passwords: bool = True
     oidc_issuer: str | None = None
@@ -125,10 +144,16 @@ class Settings(BaseSettings):
     api_origins: Names = []
     api_per_minute: int = Field(1200, ge=1)
     temporal_ui_url: str | None = None
+
+    # Webhooks.
     webhook_url: Secret = None
     webhook_format: Literal["slack", "standard"] | None = None
     webhook_secret: Secret = None
+
+    # Signs mail and webhooks, and encrypts payloads.
     secret: Secret = None
+
+    # Mail.
     smtp_url: Secret = None
     imap_url: Secret = None
     mail_domain: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*$")
@@ -147,6 +172,8 @@ class Settings(BaseSettings):
     mail_unsubscribe_url: str | None = None
     agentmail_key: Secret = None
     agentmail_url: str = "https://api.agentmail.to/v0"
+
+    # Other services.
     hubspot_key: Secret = None
     hubspot_url: str = "https://api.hubapi.com"
     hubspot_pipelines: Names = ["leads", "outreach"]
@@ -163,6 +190,8 @@ class Settings(BaseSettings):
     pinecone_url: str = "https://api.pinecone.io"
     pinecone_index: str = "batonpass"
     redis_url: Secret = None
+
+    # Workers.
     encrypt: bool = False
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
@@ -186,33 +215,28 @@ class Settings(BaseSettings):
 
     @field_validator("oidc_issuer")
     @classmethod
-    def _is_private(cls, issuer: str | None) -> str | None:
-        if issuer and not re.fullmatch(
-            r"https://\S+|http://(localhost|127\.0\.0\.1)(:\d+)?(/\S*)?", issuer
-        ):
+    def _check_issuer(cls, issuer: str | None) -> str | None:
+        if issuer and not re.fullmatch(_SECURE_URL, issuer):
             raise ValueError("it must be a URL like https://HOST, or http:// on this computer")
         return issuer
 
     @field_validator("*")
     @classmethod
-    def _url_fits(cls, url: Any, info: ValidationInfo) -> Any:
+    def _check_url(cls, url: Any, info: ValidationInfo) -> Any:
         name = info.field_name or ""
-        if url is not None and name.endswith("_url") and name != "database_url":
-            scheme = {"smtp_url": "smtp", "imap_url": "imap", "redis_url": "redis"}.get(
-                name, "http"
+        if url is None or not name.endswith("_url") or name == "database_url":
+            return url
+        scheme = _URL_SCHEMES.get(name, "http")
+        pattern = rf"{scheme}s?://([^\s/]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{{1,5}})?([/?]\S*)?"
+        if not re.fullmatch(pattern, url):
+            raise ValueError(
+                f"it must be a URL like {scheme}s://HOST, "
+                "with any / or # in a password percent-encoded"
             )
-            if not re.fullmatch(
-                rf"{scheme}s?://([^\s/]*@)?([\w.-]+|\[[\da-f:]+\])(:\d{{1,5}})?([/?]\S*)?", url
-            ):
-                raise ValueError(
-                    f"it must be a URL like {scheme}s://HOST, with any / or # in a password percent-encoded"
-                )
         return url
 
     def model_post_init(self, _context: Any) -> None:
-        needs = _NEEDS | (
-            {} if self.agentmail_key else dict.fromkeys(("smtp_url", "imap_url"), "mail_domain")
-        )
+        needs = _NEEDS if self.agentmail_key else _NEEDS | _NEEDS_WITHOUT_AGENTMAIL
         for given, needed in needs.items():
             if getattr(self, given) and not getattr(self, needed):
                 raise SetupError(f"{PREFIX}{given.upper()} needs {PREFIX}{needed.upper()} too.")
@@ -223,6 +247,7 @@ class Settings(BaseSettings):
 
     @property
     def oidc_teams(self) -> set[str]:
+        """The teams that `oidc_roles` puts people in."""
         return {rights.team for rights in self.oidc_roles.values() if rights.team}
 
     def signing_secret(self) -> bytes:
@@ -233,20 +258,25 @@ class Settings(BaseSettings):
         if not path.exists():
             with tempfile.NamedTemporaryFile("w", dir=self.home) as new, suppress(FileExistsError):
                 print(secrets.token_urlsafe(32), file=new, flush=True)
-                # Whole or not at all, and only for the first of several workers.
+                # A link is atomic, and fails for all but the first of several workers.
                 os.link(new.name, path)
         return path.read_bytes().strip()
 
     @classmethod
     def load(cls) -> Self:
+        """Reads the settings from the environment, and from `.env` in the current folder.
+
+        Raises `SetupError` with the name of any variable that is wrong.
+        """
         load_env_file()
         try:
             return cls()
         except ValidationError as error:
-            problems = [
-                f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg'].removeprefix('Value error, ')}"
-                for item in error.errors()
-            ]
+            problems = []
+            for item in error.errors():
+                name = str(item["loc"][0]).upper()
+                reason = item["msg"].removeprefix("Value error, ")
+                problems.append(f"{PREFIX}{name}: {reason}")
             raise SetupError("; ".join(problems)) from None
         except SettingsError as error:
             name = str(error).split('"')[1].upper()
@@ -255,21 +285,21 @@ class Settings(BaseSettings):
             ) from None
 
     def model_named(self, choice: str | None) -> str:
-        """The model for an agent's `model=`: a full name, or an alias that falls back to the main
+        """The model that an agent's `model=` stands for.
+
+        `choice` is a full name or an alias. None, or an alias that is not set, gives the main
         model.
         """
         if choice is None:
             return self.model
         if choice == "local" or ":" in choice:
             return choice
-        return (
-            self.models.get(choice)
-            or self.models.get(re.sub(r"[^a-z0-9]", "_", choice.lower()))
-            or self.model
-        )
+        as_variable = re.sub(r"[^a-z0-9]", "_", choice.lower())
+        return self.models.get(choice) or self.models.get(as_variable) or self.model
 
     def make_home(self) -> Path:
-        # It may be that they are in the wrong folder.
+        """Returns the home folder, after creating it if it is missing."""
+        # Say so, in case the command was run in the wrong folder.
         if not self.home.exists() and sys.stderr.isatty():
             print(f"Starting a new, empty home in {self.home}.", file=sys.stderr)
         try:
@@ -284,9 +314,7 @@ class Settings(BaseSettings):
 
 
 def load_env_file() -> None:
-    """Puts `.env` into the environment, where providers' SDKs and Temporal look for their own
-    settings.
-    """
+    """Puts `.env` into the environment, where Temporal and providers' SDKs find their settings."""
     path = Path(".env")
     if not path.is_file():
         return
@@ -313,7 +341,10 @@ def cache_folder() -> Path:
 
 
 def without_secrets(text: str) -> str:
-    """Providers quote keys in their errors, and errors reach history, the store and logs."""
+    """Masks the environment's keys, and any password in a URL.
+
+    Providers quote keys in their errors, and errors reach history, the store and logs.
+    """
     for name, value in os.environ.items():
         if len(value) >= 8 and name.endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")):
             text = text.replace(value, f"[{name}]")

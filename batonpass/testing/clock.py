@@ -22,7 +22,7 @@ def _advance(seconds: float) -> float:
     due = timers.next_timer(pipeline._run)
     passed = seconds if due is None else min(seconds, max(due - workflow.time(), 0) + 0.001)
     timers.age(pipeline._run, passed)
-    pipeline._stirred = True
+    pipeline._wake()
     return seconds - passed
 
 
