@@ -17,7 +17,7 @@ from training.labelled import read, variants
 _WORD = re.compile(r"[A-Za-z']+")
 _NOUN = re.compile(r"\b(?:the|a|my|of|about) ([a-z]{4,})\b")
 _TYPICAL = 8  # A word is of a domain if it is this many times commoner there than elsewhere.
-# Its labels are loose: "I'd like to cook this for dinner" counts, for the sake of "dinner".
+# LAPS's labels are loose: "I'd like to cook this for dinner" counts, for the sake of "dinner".
 _LAPS_WEIGHT = 0.2
 _BORROWED_WEIGHT = 0.3
 
@@ -31,7 +31,10 @@ class Example:
 
 
 def _labelled(name):
-    """Each sentence also as people type or dictate it."""
+    """The examples in a labelled file, each also in lower case and without punctuation.
+
+    That is how people often type or dictate.
+    """
     found = []
     for line, labels in read(Path(__file__).with_name(name)):
         for text in variants(line):
@@ -41,6 +44,7 @@ def _labelled(name):
 
 
 def _borrowed(examples, *labels):
+    """Another classifier's examples, with these labels instead and less weight."""
     return [
         Example(example.text, labels, example.weight * _BORROWED_WEIGHT) for example in examples
     ]
@@ -52,17 +56,19 @@ def _frequencies(texts):
 
 
 def _on_other_subjects(texts, elsewhere, kept):
-    """With random nouns in place of a domain's own words, or the classifier would learn the subject
-    and not the act.
+    """The texts with random nouns in place of their domain's own words, except those in `kept`.
+
+    Otherwise the classifier would learn the subject, and not the act of stating a preference.
     """
-    inside, outside = _frequencies(texts), _frequencies(elsewhere)
+    inside = _frequencies(texts)
+    outside = _frequencies(elsewhere)
     nouns = sorted({noun for text in elsewhere for noun in _NOUN.findall(text)})
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def swapped(match):
         word = match[0].lower()
         if word not in kept and inside[word] > _TYPICAL * outside[word]:
-            return chance.choice(nouns)
+            return rng.choice(nouns)
         return match[0]
 
     return [_WORD.sub(swapped, text) for text in texts]
@@ -76,8 +82,10 @@ def _prompts(data):
 
 
 def _laps(data, domain, elsewhere, kept):
-    """A turn with no confirmed preference often has one all the same, so only its questions count
-    against.
+    """Examples from one domain of LAPS.
+
+    A turn with no confirmed preference often has one all the same, so only its questions serve as
+    negative examples.
     """
     stated, asked = [], []
     for turn in public.turns(data, domain, "training"):
@@ -87,10 +95,8 @@ def _laps(data, domain, elsewhere, kept):
             elif not turn.preferences and text.endswith("?"):
                 asked.append(text)
     stated += _on_other_subjects(stated, elsewhere, kept)
-    return [
-        *(Example(text, ("preference",), _LAPS_WEIGHT) for text in stated),
-        *map(Example, asked),
-    ]
+    positive = [Example(text, ("preference",), _LAPS_WEIGHT) for text in stated]
+    return positive + [Example(text) for text in asked]
 
 
 def _preferences(data, domains):
@@ -99,10 +105,9 @@ def _preferences(data, domains):
     found = own + prompts
     found += _borrowed(_labelled("facts.txt"), "preference")
     found += _borrowed(example for example in _labelled("forgetting.txt") if example.labels)
-    preferring = Counter(
-        word for example in own if example.labels for word in _WORD.findall(example.text.lower())
-    )
-    kept = {word for word, count in preferring.items() if count >= 6}
+    positive = [example.text.lower() for example in own if example.labels]
+    counts = Counter(word for text in positive for word in _WORD.findall(text))
+    kept = {word for word, count in counts.items() if count >= 6}
     for domain in domains:
         found += _laps(data, domain, [example.text for example in own + prompts], kept)
     return found
@@ -113,11 +118,8 @@ def for_classifier(name, data, domains):
         return _preferences(data, domains)
     own = _labelled(f"{name}.txt")
     if name == "facts":
-        rules = [
-            example
-            for example in _labelled("preferences.txt")
-            if {"firm", "once"} & set(example.labels)
-        ]
+        preferences = _labelled("preferences.txt")
+        rules = [example for example in preferences if {"firm", "once"} & set(example.labels)]
         return own + _borrowed(rules)
     if name == "forgetting":
         others = _labelled("facts.txt") + _labelled("preferences.txt") + _prompts(data)
@@ -128,24 +130,22 @@ def for_classifier(name, data, domains):
 
 
 def english_stems(data):
-    """Other people's words count if they come in two English sentences, which leaves most names and
-    slips out.
+    """The stems that the language check takes for English.
+
+    A word from public data counts only if it is in two English sentences, which leaves out most
+    names and typos.
     """
-    own = [
-        example.text
-        for path in Path(__file__).parent.glob("*.txt")
-        for example in _labelled(path.name)
-    ]
+    own = []
+    for path in Path(__file__).parent.glob("*.txt"):
+        own += [example.text for example in _labelled(path.name)]
     real = [example.text for example in _prompts(data)]
-    real += [
-        turn.text for domain in public.DOMAINS for turn in public.turns(data, domain, "training")
-    ]
-    counts = Counter(
-        stem(word) for text in real if looks_english(text) for word in set(words(text))
-    )
+    for domain in public.DOMAINS:
+        real += [turn.text for turn in public.turns(data, domain, "training")]
+    english = filter(looks_english, real)
+    counts = Counter(stem(word) for text in english for word in set(words(text)))
     found = {stem(word) for text in own for word in words(text)}
     found |= {word for word, count in counts.items() if count >= 2 and len(word) > 3}
     pieces = Tokenizer.from_pretrained(EMBEDDER.name).get_vocab()
-    # Its shorter ones are often of other languages.
+    # The tokenizer's shorter pieces are often of other languages.
     found |= {stem(word) for word in pieces if len(word) > 5}
     return sorted(word for word in found if word.isascii() and word.replace("'", "").isalpha())

@@ -1,7 +1,7 @@
-"""Real people's words: preferences from LAPS (Joko et al. 2024), and prompts from Arena-Hard (Li et
-al. 2024).
+"""Real people's words, from two public data sets.
 
-Neither is kept in this project. Both are read from a folder that has `laps/DOMAIN.jsonl` and
+Preferences come from LAPS (Joko et al. 2024), and prompts from Arena-Hard (Li et al. 2024). Neither
+is kept in this project. Both are read from a folder that has `laps/DOMAIN.jsonl` and
 `prompts/arena.jsonl`.
 """
 
@@ -19,15 +19,17 @@ PARTS = ("training", "training", "training", "tuning", "held out")
 @dataclass(frozen=True)
 class Turn:
     text: str
-    preferences: list  # Those that it contains, of the ones that its speaker later confirmed.
+    preferences: list  # Those in the text that its speaker later confirmed.
 
     def is_stated_in(self, sentence):
         return any(preference in sentence.casefold() for preference in self.preferences)
 
 
 def _records(path, part):
-    """A whole dialogue or prompt is in one part, so that nobody is judged on a person's words after
-    learning them.
+    """The records of a file that belong to one of `PARTS`.
+
+    A whole dialogue or prompt is in one part, so that a classifier is never tested on a person
+    whose words it was trained on.
     """
     lines = path.read_bytes().splitlines()
     return [json.loads(line) for line in lines if PARTS[zlib.crc32(line) % len(PARTS)] == part]
@@ -36,16 +38,12 @@ def _records(path, part):
 def turns(folder, domain, part):
     found = []
     for dialogue in _records(folder / "laps" / f"{domain}.jsonl", part):
-        confirmed = {
-            value.casefold()
-            for values in dialogue["preferences"].values()
-            for value in values
-            if value
-        }
+        confirmed = set()
+        for values in dialogue["preferences"].values():
+            confirmed.update(value.casefold() for value in values if value)
         for text in dialogue["said"]:
-            found.append(
-                Turn(text, sorted(value for value in confirmed if value in text.casefold()))
-            )
+            stated = sorted(value for value in confirmed if value in text.casefold())
+            found.append(Turn(text, stated))
     return found
 
 
@@ -54,7 +52,7 @@ def prompts(folder, part):
 
 
 def own_sentences(text):
-    """Those of a message that a run would learn from."""
+    """The sentences of a message that a run would learn from."""
     try:
         return user_sentences(text)
     except InputError:  # It looks like a transcript of other people, which teaches nothing.

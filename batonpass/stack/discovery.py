@@ -1,6 +1,4 @@
-"""Finding Temporal and Chroma: from settings if they are given, or else from the stack in the home
-folder.
-"""
+"""Finding Temporal and Chroma, from the settings or else from the home folder's stack."""
 
 import os
 import re
@@ -18,6 +16,7 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_ADDRESS = f"{LOOPBACK}:7233"
+_REFUSAL = re.compile(r'code: (?:Unauthenticated|PermissionDenied), message: "([^"]*)"')
 
 
 class Addresses(BaseModel):
@@ -30,7 +29,7 @@ class Addresses(BaseModel):
 
 
 def home_lock(home: Path) -> FileLock:
-    """Held by the process that runs a home's stack.
+    """The lock that the process running a home's stack holds.
 
     The system frees it however that process ends.
     """
@@ -38,6 +37,7 @@ def home_lock(home: Path) -> FileLock:
 
 
 def last_stack(home: Path) -> Addresses | None:
+    """The addresses of the stack that last ran in a home, whether or not it is still running."""
     try:
         return Addresses.model_validate_json((home / "stack.json").read_bytes())
     except (OSError, ValueError):
@@ -55,15 +55,17 @@ def running_stack(home: Path) -> Addresses | None:
 
 
 def chroma_url(settings: Settings) -> str | None:
-    stack = None if settings.chroma_url else running_stack(settings.home)
+    if settings.chroma_url:
+        return settings.chroma_url
+    stack = running_stack(settings.home)
     return stack.chroma if stack else settings.chroma_url
 
 
 def console_url(settings: Settings) -> str:
     stack = last_stack(settings.home)
-    return (settings.console_url or (stack and stack.console) or f"http://{LOOPBACK}:8234").rstrip(
-        "/"
-    )
+    embedded = stack.console if stack else None
+    url = settings.console_url or embedded or f"http://{LOOPBACK}:8234"
+    return url.rstrip("/")
 
 
 def temporal_address(settings: Settings) -> str | None:
@@ -102,25 +104,25 @@ def unreachable(address: object, error: Exception) -> SetupError:
     if os.environ.get("TEMPORAL_API_KEY"):
         return SetupError(f"Cannot reach Temporal at {address}: {reason}. Check TEMPORAL_ADDRESS.")
     return SetupError(
-        f"Cannot reach Temporal at {address}: {reason}. Start it with `batonpass up`, or set TEMPORAL_ADDRESS."
+        f"Cannot reach Temporal at {address}: {reason}. "
+        "Start it with `batonpass up`, or set TEMPORAL_ADDRESS."
     )
 
 
 def key_refusal(address: object, error: BaseException) -> SetupError | None:
-    """If Temporal does not take our credentials.
+    """An error to show if Temporal refused our credentials, or None if it did not.
 
-    For a failed connection or poll, the SDK gives only a text.
+    For a failed connection or poll, the SDK gives only a text and no status.
     """
     status = getattr(getattr(error, "status", None), "name", None)
     if status in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
-        said = str(error)
-    elif found := re.search(
-        r'code: (?:Unauthenticated|PermissionDenied), message: "([^"]*)"', str(error)
-    ):
-        said = found[1]
+        reason = str(error)
+    elif found := _REFUSAL.search(str(error)):
+        reason = found[1]
     else:
         return None
     return SetupError(
-        f"Temporal at {address} did not accept the key: {without_secrets(said)[:300].rstrip('.')}. "
+        f"Temporal at {address} did not accept the key: "
+        f"{without_secrets(reason)[:300].rstrip('.')}. "
         "Check that TEMPORAL_API_KEY is set, has not expired, and may use TEMPORAL_NAMESPACE."
     )

@@ -1,5 +1,6 @@
-"""The embedded stack: Temporal's development server and Chroma, on loopback, with their data in the
-home.
+"""The embedded stack: Temporal's development server and Chroma, on loopback.
+
+Both keep their data in the home folder.
 """
 
 import asyncio
@@ -42,53 +43,44 @@ WIPE = "chroma.wipe"  # While this file exists, the stack has been asked to empt
 
 
 async def temporal_service(folder: Path, port: int, ui_port: int | None) -> Service:
-    command: list[str | Path] = [
-        await programs.temporal_cli(),
-        "server",
-        "start-dev",
-        "--log-level",
-        "error",
-    ]
-    command += [
-        "--ip",
-        LOOPBACK,
-        "--port",
-        str(port),
-        *(["--ui-port", str(ui_port)] if ui_port else ["--headless"]),
-    ]
+    cli = await programs.temporal_cli()
+    command: list[str | Path] = [cli, "server", "start-dev", "--log-level", "error"]
+    command += ["--ip", LOOPBACK, "--port", str(port)]
+    if ui_port:
+        command += ["--ui-port", str(ui_port)]
+    else:
+        command.append("--headless")
     command += ["--db-filename", folder / TEMPORAL_FILE, "--sqlite-pragma", "journal_mode=WAL"]
     command += [f"--dynamic-config-value={setting}" for setting in _TUNING]
     command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
-    environment = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    log_file = folder / "temporal.log"
     return Service(
         "Temporal",
         command,
         port=port,
-        log_file=log_file,
-        environment=environment,
+        log_file=folder / "temporal.log",
+        environment={"TEMPORAL_VERSION_CHECK_DISABLED": "1"},
         is_ready=temporal_answers,
     )
 
 
 async def temporal_answers(port: int) -> bool:
-    """Temporal opens its port a while before it takes calls."""
+    """Whether Temporal takes calls, which it does only a while after it opens its port."""
     from temporalio.client import Client
     from temporalio.service import RPCError
 
     if not await is_listening(port):
         return False
     try:
-        await (await Client.connect(f"{LOOPBACK}:{port}")).count_workflows(
-            rpc_timeout=timedelta(seconds=5)
-        )
+        client = await Client.connect(f"{LOOPBACK}:{port}")
+        await client.count_workflows(rpc_timeout=timedelta(seconds=5))
     except (RuntimeError, RPCError):
         return False
     return True
 
 
 def chroma_service(folder: Path, port: int) -> Service:
-    index, clean = folder / "chroma", folder / "chroma.clean"
+    index = folder / "chroma"
+    clean = folder / "chroma.clean"  # Exists if Chroma last stopped in good order.
 
     def discard_if_unclean() -> None:
         # A crash can damage Chroma's files without any sign. SQL has all that is needed to rebuild
@@ -100,20 +92,11 @@ def chroma_service(folder: Path, port: int) -> Service:
 
     # The bindings alone, since importing `chromadb` would add two seconds to every start.
     launch = "import sys, chromadb_rust_bindings as chroma; chroma.cli(['chroma', *sys.argv[1:]])"
+    command: list[str | Path] = [sys.executable, "-c", launch, "run", "--path", index]
+    command += ["--host", LOOPBACK, "--port", str(port)]
     return Service(
         "Chroma",
-        [
-            sys.executable,
-            "-c",
-            launch,
-            "run",
-            "--path",
-            index,
-            "--host",
-            LOOPBACK,
-            "--port",
-            str(port),
-        ],
+        command,
         port=port,
         log_file=folder / "chroma.log",
         environment={"ANONYMIZED_TELEMETRY": "False"},
@@ -130,6 +113,7 @@ async def embedded_stack(
     console_port: int | None = None,
     mail: bool = False,
 ) -> AsyncIterator[Addresses]:
+    """Runs the services for the length of the block, and restarts any that dies."""
     home = settings.make_home()
     before = last_stack(home)
     try:
@@ -137,27 +121,17 @@ async def embedded_stack(
     except Timeout:
         where = f" (process {before.pid}, Temporal at {before.temporal})" if before else ""
         raise SetupError(
-            f"batonpass is already running in {home}{where}. Stop it, or set another BATONPASS_HOME."
+            f"batonpass is already running in {home}{where}. "
+            "Stop it, or set another BATONPASS_HOME."
         ) from None
     with held:
-        await _outwait_orphans(home, before)
-        ports = {"--port": port, "--ui-port": ui_port} | (
-            {"--console-port": console_port} if console_port else {}
-        )
-        for option, number in ports.items():
-            if same := [other for other in ports if other != option and ports[other] == number]:
-                raise SetupError(f"{option} and {same[0]} are both {number}; each needs its own.")
-            if not port_is_free(number):
-                raise SetupError(
-                    f"Port {number} is already in use. Stop what is using it, or pass another {option}."
-                )
-        temporal = await temporal_service(home, port, ui_port)
-        chroma = (
-            None
-            if settings.chroma_url or settings.pinecone_key or not settings.index
-            else chroma_service(home, free_port())
-        )
-        services = [temporal, *([chroma] if chroma else [])]
+        await _wait_for_orphans(home, before)
+        _check_ports(port, ui_port, console_port)
+        services = [await temporal_service(home, port, ui_port)]
+        chroma = None
+        if settings.index and not (settings.chroma_url or settings.pinecone_key):
+            chroma = chroma_service(home, free_port())
+            services.append(chroma)
         addresses = Addresses(
             pid=os.getpid(),
             temporal=f"{LOOPBACK}:{port}",
@@ -173,15 +147,29 @@ async def embedded_stack(
         try:
             await asyncio.gather(*tasks)
             tasks = [asyncio.create_task(service.keep_running()) for service in services]
-            tasks += [asyncio.create_task(_wipe_when_asked(home, chroma))] if chroma else []
+            if chroma:
+                tasks.append(asyncio.create_task(_wipe_when_asked(home, chroma)))
             yield addresses
         finally:
             for task in tasks:
                 task.cancel()
-            stopped = await asyncio.gather(*(service.stop() for service in services))
-            if chroma and stopped[-1]:
+            stopped_cleanly = await asyncio.gather(*(service.stop() for service in services))
+            if chroma and stopped_cleanly[-1]:
                 (home / "chroma.clean").touch()
             (home / "stack.running").unlink()
+
+
+def _check_ports(port: int, ui_port: int, console_port: int | None) -> None:
+    ports = {"--port": port, "--ui-port": ui_port}
+    if console_port:
+        ports["--console-port"] = console_port
+    for option, number in ports.items():
+        if same := [other for other in ports if other != option and ports[other] == number]:
+            raise SetupError(f"{option} and {same[0]} are both {number}; each needs its own.")
+        if not port_is_free(number):
+            raise SetupError(
+                f"Port {number} is already in use. Stop what is using it, or pass another {option}."
+            )
 
 
 async def _wipe_when_asked(home: Path, chroma: Service) -> None:
@@ -192,11 +180,12 @@ async def _wipe_when_asked(home: Path, chroma: Service) -> None:
 
 
 async def wipe_index(home: Path) -> bool:
-    """Chroma keeps deleted vectors on disk, so erasing takes a new folder.
+    """Empties Chroma's folder. Returns False if the running stack did not do so in time.
 
-    False if the stack did not answer.
+    Chroma keeps deleted vectors on disk, so erasing them takes a new folder.
     """
-    if (stack := running_stack(home)) is None or stack.chroma is None:
+    stack = running_stack(home)
+    if stack is None or stack.chroma is None:
         shutil.rmtree(home / "chroma", ignore_errors=True)
         return True
     (home / WIPE).touch()
@@ -207,15 +196,12 @@ async def wipe_index(home: Path) -> bool:
     return False
 
 
-async def _outwait_orphans(home: Path, before: Addresses | None) -> None:
-    """The services of a stack that was killed take a moment to notice, and still hold its files."""
+async def _wait_for_orphans(home: Path, before: Addresses | None) -> None:
+    """Waits for the services of a killed stack, which hold its files until they notice."""
     if before is None or not (home / "stack.running").exists():
         return
-    ports = [
-        int(address.rpartition(":")[2])
-        for address in (before.temporal, before.ui, before.chroma)
-        if address
-    ]
+    addresses = (before.temporal, before.ui, before.chroma)
+    ports = [int(address.rpartition(":")[2]) for address in addresses if address]
     for _ in range(_ORPHAN_SECONDS * 10):
         if all(map(port_is_free, ports)):
             return

@@ -23,11 +23,11 @@ from batonpass.errors import SetupError
 from batonpass.settings import Settings
 
 _ENCODING = b"binary/batonpass-aes-gcm"
-_NONCE = 12
+_NONCE_BYTES = 12
 
 
 class _Cipher:
-    """It needs the secret only once it is used, so that merely connecting makes none."""
+    """AES-GCM for payloads. The secret is read on first use, so merely connecting creates none."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -47,19 +47,16 @@ class _Cipher:
         }
 
     def encrypt(self, payload: Payload) -> Payload:
-        nonce = os.urandom(_NONCE)
-        return Payload(
-            metadata=self._metadata,
-            data=nonce + self._aes.encrypt(nonce, payload.SerializeToString(), None),
-        )
+        nonce = os.urandom(_NONCE_BYTES)
+        ciphertext = self._aes.encrypt(nonce, payload.SerializeToString(), None)
+        return Payload(metadata=self._metadata, data=nonce + ciphertext)
 
     def decrypt(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != _ENCODING:
             return payload
+        nonce, ciphertext = payload.data[:_NONCE_BYTES], payload.data[_NONCE_BYTES:]
         try:
-            return Payload.FromString(
-                self._aes.decrypt(payload.data[:_NONCE], payload.data[_NONCE:], None)
-            )
+            return Payload.FromString(self._aes.decrypt(nonce, ciphertext, None))
         except InvalidTag:
             raise SetupError("This run was encrypted under another BATONPASS_SECRET.") from None
 
@@ -76,7 +73,7 @@ class _Codec(PayloadCodec):
 
 
 def converter(settings: Settings) -> DataConverter:
-    """With encryption off, it still reads what was encrypted before."""
+    """Temporal's data converter. With encryption off, it still reads what was encrypted before."""
     cipher = _Cipher(settings)
     if settings.encrypt:
         failures = DefaultFailureConverterWithEncodedAttributes
@@ -88,8 +85,7 @@ def converter(settings: Settings) -> DataConverter:
         def from_payloads(
             self, payloads: Sequence[Payload], type_hints: list[type] | None = None
         ) -> list[Any]:
-            return super().from_payloads(
-                [cipher.decrypt(payload) for payload in payloads], type_hints
-            )
+            decrypted = [cipher.decrypt(payload) for payload in payloads]
+            return super().from_payloads(decrypted, type_hints)
 
     return DataConverter(payload_converter_class=Decrypting)

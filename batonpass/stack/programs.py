@@ -22,7 +22,7 @@ async def temporal_cli() -> Path:
 
 
 async def install(package: str, version: str, folder: Path | None = None) -> Path:
-    """The folder with a package's programs."""
+    """Installs a package unless it is cached, and returns the folder of its programs."""
     prefix = (folder or cache_folder()) / f"{package}-{version}"
     complete = prefix / ".complete"
     async with AsyncFileLock(f"{prefix}.lock"):
@@ -38,7 +38,8 @@ async def install(package: str, version: str, folder: Path | None = None) -> Pat
                 await rattler.install(records, prefix, show_progress=False)
             except Exception as error:
                 raise SetupError(
-                    f"Cannot fetch {package} {version} from conda-forge: {error}. Install it, and put it on PATH."
+                    f"Cannot fetch {package} {version} from conda-forge: {error}. "
+                    "Install it, and put it on PATH."
                 ) from None
             complete.touch()
     return prefix / "bin"

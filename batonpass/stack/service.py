@@ -30,8 +30,9 @@ def port_is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    """One connection leaves the port in TIME_WAIT, so a server can bind it but the system gives it
-    to nobody else.
+    """A free port that the system will not hand to anybody else for a while.
+
+    One connection leaves it in TIME_WAIT, in which a server can still bind it.
     """
     with (
         socket.create_server((LOOPBACK, 0)) as probe,
@@ -61,23 +62,23 @@ class Service:
         before_start: Callable[[], None] = lambda: None,
         is_ready: Callable[[int], Awaitable[bool]] = is_listening,
     ) -> None:
-        self.name, self.port = name, port
-        self._command, self._environment = command, environment
-        self._log_file, self._before_start, self._is_ready = log_file, before_start, is_ready
+        self.name = name
+        self.port = port
+        self._command = command
+        self._environment = environment
+        self._log_file = log_file
+        self._before_start = before_start
+        self._is_ready = is_ready
         self._process: asyncio.subprocess.Process | None = None
 
     async def start(self) -> None:
         self._before_start()
         oversized = self._log_file.exists() and self._log_file.stat().st_size > MAX_LOG_BYTES
+        watchdog = (sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"))
         with self._log_file.open("wb" if oversized else "ab") as output:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    Path(__file__).with_name("watchdog.py"),
-                    *self._command,
-                ),
+                *watchdog,
+                *self._command,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -90,9 +91,8 @@ class Service:
             if await self._is_ready(self.port):
                 return
             await asyncio.sleep(0.05)
-        last = (self._log_file.read_text(errors="replace").strip().splitlines() or ["no output"])[
-            -1
-        ]
+        lines = self._log_file.read_text(errors="replace").strip().splitlines()
+        last = lines[-1] if lines else "no output"
         raise SetupError(f"{self.name} did not start: {last[:300]} (more in {self._log_file})")
 
     async def keep_running(self) -> None:
@@ -108,10 +108,10 @@ class Service:
                 await asyncio.sleep(5)
 
     async def stop(self) -> bool:
-        """Returns whether the service was running and stopped by itself when asked."""
+        """Stops the service. Returns whether it was running, and ended without being killed."""
         process = self._process
         if process is None or process.returncode is not None:
             return False
         assert process.stdin is not None
-        process.stdin.close()
+        process.stdin.close()  # The watchdog takes this as the order to stop.
         return await process.wait() == 0

@@ -10,12 +10,14 @@ from contextlib import asynccontextmanager
 
 @asynccontextmanager
 async def until_interrupted(within: float = 30) -> AsyncIterator[asyncio.Event]:
-    """The first signal cancels the block, which then unwinds in order. Later ones are ignored.
+    """Cancels the block at the first Ctrl-C or SIGTERM, and ignores later ones.
 
-    If that takes longer than `within` seconds, as when a thread waits for a database that is away,
-    the process exits.
+    If the block takes longer than `within` seconds to unwind, as when a thread waits for a database
+    that is down, the process exits.
     """
-    loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    task = asyncio.current_task()
     assert task is not None
 
     deadline = threading.Timer(within, os._exit, [1])

@@ -31,7 +31,8 @@ def main() -> int:
 
     signal.signal(signal.SIGTERM, lambda *_: stop())
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
-    return 0 if child.wait() != -signal.SIGKILL and asked.is_set() else 1
+    was_killed = child.wait() == -signal.SIGKILL
+    return 0 if asked.is_set() and not was_killed else 1
 
 
 if __name__ == "__main__":

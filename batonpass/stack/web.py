@@ -14,7 +14,7 @@ from batonpass.errors import SetupError
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # The command that serves it handles them.
+        yield  # The command that runs the server handles signals itself.
 
 
 def listen(host: str, port: int, advice: str) -> socket.socket:
@@ -23,7 +23,7 @@ def listen(host: str, port: int, advice: str) -> socket.socket:
     except OSError as error:
         raise SetupError(f"Cannot listen on port {port}: {error.strerror}. {advice}") from None
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Or a peer that has stopped reading would keep its socket for ever.
+    # Otherwise a peer that has stopped reading would keep its socket for ever.
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60_000)
     return listening
@@ -35,7 +35,7 @@ async def served(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]:
         app,
         log_config=None,
         log_level="warning",
-        access_log=False,  # A one-time link is a path.
+        access_log=False,  # It would record the paths of one-time links.
         server_header=False,
         timeout_graceful_shutdown=3,
         lifespan="off",

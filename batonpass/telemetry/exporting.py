@@ -1,6 +1,6 @@
-"""Sending traces where OpenTelemetry's own settings say.
+"""Exporting traces to where OpenTelemetry's own settings say.
 
-A program that has set up a provider keeps its own.
+A program that has set up a tracer provider keeps it.
 """
 
 import asyncio
@@ -18,9 +18,8 @@ _FLUSH_SECONDS = 3
 
 
 def _setting(name: str) -> str | None:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
-        f"OTEL_EXPORTER_OTLP_{name}"
-    )
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def has_endpoint() -> bool:
@@ -34,7 +33,7 @@ async def exporting_traces() -> AsyncIterator[None]:
     try:
         yield
     finally:
-        # Not every exit runs `atexit`.
+        # Flush here, since not every exit runs `atexit`.
         if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
             flushing = asyncio.ensure_future(asyncio.to_thread(flush, _FLUSH_SECONDS * 1000))
             await asyncio.wait([flushing], timeout=_FLUSH_SECONDS)
@@ -48,9 +47,8 @@ def _set_provider() -> None:
 
         from batonpass.telemetry.sampling import UnlessMuted
 
-        exporter = import_module(
-            f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter"
-        ).OTLPSpanExporter()
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter")
+        exporter = module.OTLPSpanExporter()
     except ModuleNotFoundError:
         raise SetupError("Exporting traces needs batonpass's `telemetry` extra.") from None
     if "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):

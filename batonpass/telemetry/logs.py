@@ -9,7 +9,7 @@ from structlog.typing import EventDict, Processor
 
 from batonpass.errors import SetupError
 
-# These log request addresses, or a failed activity's whole exception, which may quote a prompt.
+# Libraries that log requests' URLs, or a failed activity's exception, which may quote a prompt.
 _QUIET = (
     "httpx",
     "httpx2",
@@ -23,11 +23,20 @@ _QUIET = (
 
 
 def _escape(_logger: object, _level: str, entry: EventDict) -> EventDict:
-    """Names and ids come from outside, and must not be able to steer a terminal."""
+    """Escapes control codes, so that names and ids from outside cannot steer a terminal."""
     return {
-        name: repr(v) if isinstance(v, str) and not v.isprintable() else v
-        for name, v in entry.items()
+        name: repr(value) if isinstance(value, str) and not value.isprintable() else value
+        for name, value in entry.items()
     }
+
+
+def _renderers(terminal: bool) -> list[Processor]:
+    if not terminal:
+        return [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    console = structlog.dev.ConsoleRenderer(
+        exception_formatter=structlog.dev.plain_traceback, pad_event_to=16
+    )
+    return [_escape, console]
 
 
 def configure(default_level: str = "info") -> None:
@@ -40,16 +49,7 @@ def configure(default_level: str = "info") -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if terminal else "iso", utc=not terminal),
     ]
-    render: list[Processor] = (
-        [
-            _escape,
-            structlog.dev.ConsoleRenderer(
-                exception_formatter=structlog.dev.plain_traceback, pad_event_to=16
-            ),
-        ]
-        if terminal
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+    render = _renderers(terminal)
     formatter = structlog.stdlib.ProcessorFormatter
     handler = logging.StreamHandler()
     handler.setFormatter(

@@ -5,16 +5,16 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from batonpass.protocol.outcomes import Usage
 
 WORK = CollectorRegistry()
-_WHERE = ["pipeline", "state"]
+_LABELS = ["pipeline", "state"]
 STATE_SECONDS = Histogram(
     "batonpass_state_seconds",
     "Time that a state spent on models and activities.",
-    _WHERE,
+    _LABELS,
     registry=WORK,
     buckets=(0.1, 0.5, 1, 2, 5, 10, 30, 60, 180, 600),
 )
-TOKENS = Counter("batonpass_tokens", "Tokens used.", [*_WHERE, "direction"], registry=WORK)
-COST = Counter("batonpass_cost_dollars", "What models cost.", _WHERE, registry=WORK)
+TOKENS = Counter("batonpass_tokens", "Tokens used.", [*_LABELS, "direction"], registry=WORK)
+COST = Counter("batonpass_cost_dollars", "What models cost.", _LABELS, registry=WORK)
 
 
 def count(pipeline: str, state: str, usage: Usage) -> None:

@@ -1,7 +1,7 @@
-"""Making spans, as OpenTelemetry's GenAI conventions name them.
+"""Making spans, named by OpenTelemetry's GenAI conventions.
 
-An activity's spans go under ones that have not been exported yet. Those are made when they end,
-perhaps by another worker, with the ids and the start that the workflow gave them.
+An activity's spans have parents that are not exported yet. A parent is made only when it ends,
+perhaps by another worker, with the ids and the start time that the workflow gave it.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from batonpass.protocol.spans import OpenSpan, SpanId
 
 Attributes = dict[str, Any]
 
-# Back ends add up by user and conversation only the spans that name them, so all do.
+# Every span names its user and conversation, since back ends total only the spans that do.
 _COMMON: ContextVar[Attributes | None] = ContextVar("batonpass_span_attributes", default=None)
 _EXPORTED: FIFOCache[str, None] = FIFOCache(1000)
 MUTED = context.create_key("batonpass-muted")
@@ -35,37 +35,42 @@ def _tracer() -> Any:
     return trace.get_tracer("batonpass")
 
 
-def _follows_the_workflow() -> bool:
-    """Not under a span of Temporal's own interceptor, nor with a provider that cannot be given ids."""
-    return (
-        hasattr(_tracer(), "id_generator")
-        and not trace.get_current_span().get_span_context().is_valid
-    )
+def _uses_workflow_ids() -> bool:
+    """Whether spans can use the ids that the workflow chose.
+
+    They cannot under a span of Temporal's own interceptor, or if the provider takes no ids.
+    """
+    if not hasattr(_tracer(), "id_generator"):
+        return False
+    return not trace.get_current_span().get_span_context().is_valid
 
 
-def _about(run: RunRef, agent: str | None) -> Attributes:
+def _run_attributes(run: RunRef, agent: str | None) -> Attributes:
     conversation = run.conversation or run.key
-    about = {
+    attributes = {
         "gen_ai.conversation.id": conversation,
         "session.id": conversation,
         "user.id": run.user,
+        "gen_ai.workflow.name": run.pipeline,
+        "batonpass.run.key": run.key,
     }
-    about |= {"gen_ai.workflow.name": run.pipeline, "batonpass.run.key": run.key}
-    return about | {"gen_ai.agent.name": agent} if agent else about
+    if agent:
+        attributes["gen_ai.agent.name"] = agent
+    return attributes
 
 
 @contextmanager
 def within(run: RunRef, parent: SpanId | None, agent: str | None) -> Iterator[None]:
-    """For the length of an activity.
+    """Puts the spans of an activity under `parent`, and gives them the run's attributes.
 
-    A run from before format 3 has no spans of its own, so its activities get some.
+    A run from before format 3 has no spans of its own, so each of its activities gets one.
     """
     if not is_on():
         yield
         return
-    common = _COMMON.set(_about(run, agent))
+    common = _COMMON.set(_run_attributes(run, agent))
     try:
-        if parent and _follows_the_workflow():
+        if parent and _uses_workflow_ids():
             with _attached(_under(parent)):
                 yield
         else:
@@ -85,25 +90,21 @@ def _attached(parent: Context) -> Iterator[None]:
 
 
 def _under(parent: SpanId) -> Context:
-    """Whether the trace is sampled follows from its id, so that all workers decide as its root
-    will.
+    """A context whose current span is `parent`, which has not been exported yet.
+
+    Sampling follows from the trace's id, so every worker decides as the root span will.
     """
     trace_id = int(parent.trace, 16)
-    is_sampled = (
-        _tracer()
-        .sampler.should_sample(Context(), trace_id, "invoke_workflow")
-        .decision.is_sampled()
-    )
+    sampling = _tracer().sampler.should_sample(Context(), trace_id, "invoke_workflow")
+    is_sampled = sampling.decision.is_sampled()
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
-    unexported = trace.NonRecordingSpan(
-        trace.SpanContext(trace_id, int(parent.span, 16), True, flags)
-    )
-    return trace.set_span_in_context(unexported, Context())
+    ids = trace.SpanContext(trace_id, int(parent.span, 16), is_remote=True, trace_flags=flags)
+    return trace.set_span_in_context(trace.NonRecordingSpan(ids), Context())
 
 
 @contextmanager
 def span(operation: str, subject: str, attributes: Attributes) -> Iterator[trace.Span]:
-    """An error's words may quote content, so only its cause is recorded."""
+    """Opens a span. Of an error it records only the cause, since the message may quote content."""
     if not is_on():
         yield trace.INVALID_SPAN
         return
@@ -126,11 +127,11 @@ def span(operation: str, subject: str, attributes: Attributes) -> Iterator[trace
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Around a call to an SDK that makes spans of its own, as Anthropic's and MCP's do.
+    """Drops the spans that an SDK makes of its own accord, as Anthropic's and MCP's do.
 
-    Back ends would count their tokens twice, and they quote errors unmasked. A parent that is not
-    sampled stops them under OpenTelemetry's default sampler too, for a program that has its own
-    provider.
+    Back ends would count their tokens twice, and they quote errors unmasked. Our sampler drops them
+    by `MUTED`. For a program with its own provider, the unsampled parent stops them under
+    OpenTelemetry's default sampler.
     """
     current = trace.get_current_span().get_span_context()
     unsampled = trace.NonRecordingSpan(trace.SpanContext(current.trace_id, current.span_id, False))
@@ -158,20 +159,22 @@ class _GivenIds:
 
 
 def export(run: RunRef, ended: OpenSpan, attributes: Attributes, cause: str | None = None) -> None:
-    """A commit may be made twice.
+    """Exports the span of a run or an agent that has ended.
 
-    If another worker repeats it, the span at least has the same ids.
+    A commit may be made twice. This worker exports the span once, and if another repeats it, the
+    span at least has the same ids.
     """
-    if not (is_on() and _follows_the_workflow()) or ended.id.span in _EXPORTED:
+    if not (is_on() and _uses_workflow_ids()) or ended.id.span in _EXPORTED:
         return
     _EXPORTED[ended.id.span] = None
     tracer = copy(_tracer())
     tracer.id_generator = _GivenIds(ended.id)
     operation = "invoke_agent" if ended.agent else "invoke_workflow"
+    common = {"gen_ai.operation.name": operation} | _run_attributes(run, ended.agent)
     made = tracer.start_span(
         f"{operation} {ended.agent or run.pipeline}",
         _under(ended.parent) if ended.parent else Context(),
-        attributes={"gen_ai.operation.name": operation} | _about(run, ended.agent) | attributes,
+        attributes=common | attributes,
         start_time=int(ended.since * 1e9),
     )
     if cause:
