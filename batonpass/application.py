@@ -108,7 +108,7 @@ class Application:
     async def chores(self, plugin: Plugin, client: Client) -> list[Coroutine[Any, Any, None]]:
         """The background loops that a worker runs for mail, mirrors and other integrations."""
         for pipeline in self.pipelines.values():
-            for problem in slips(pipeline):
+            for problem in misspelt_from_mail(pipeline):
                 log.warning(problem)
         judge = MailJudge(plugin.settings, plugin.services.models, plugin.services.limiter)
         return await integration_chores(plugin.memory, client, self.pipelines, judge)
@@ -192,7 +192,7 @@ def pipeline_name(pipeline: type[Pipeline]) -> str:
     return str(definition.name)
 
 
-def slips(pipeline: type[Pipeline]) -> list[str]:
+def misspelt_from_mail(pipeline: type[Pipeline]) -> list[str]:
     """A warning for each attribute that looks like a misspelling of `from_mail`."""
     if hasattr(pipeline, "from_mail"):
         return []

@@ -61,7 +61,7 @@ def mcp_server(memory: Memory, user: str | None = None) -> MCPServer:
         tools[note_preference] = _ADDS
     for tool, hints in tools.items():
         server.add_tool(
-            _served(tool, user), tool.__name__, description=tool.__doc__, annotations=hints
+            _served(tool, user), tool.__name__, description=inspect.getdoc(tool), annotations=hints
         )
     return server
 

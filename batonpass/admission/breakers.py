@@ -40,7 +40,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Showing:
+class CallHealth:
     """What a call showed of its model or service."""
 
     healthy: bool | None = None  # None if the call says nothing either way.
@@ -229,7 +229,7 @@ def renew(connection: Connection, ids: list[str], now: float) -> list[str]:
 
 
 def leave(
-    connection: Connection, target: Destination, slot: str, now: float, shown: Showing
+    connection: Connection, target: Destination, slot: str, now: float, shown: CallHealth
 ) -> None:
     """Frees a slot and tells the breaker how the call went."""
     lock(connection, "provider", target.provider)

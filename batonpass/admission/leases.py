@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 from batonpass.admission import breakers
-from batonpass.admission.breakers import LEASE_SECONDS, Admission, Destination, Showing
+from batonpass.admission.breakers import LEASE_SECONDS, Admission, CallHealth, Destination
 from batonpass.store.database import Database, DatabaseAwayError
 
 # How often slots are renewed or given back, and how long a reading of the breaker is trusted.
@@ -81,7 +81,7 @@ class Lease:
         await asyncio.sleep(min(turn - now, interval))
         return True
 
-    async def leave(self, target: Destination, slot: str, shown: Showing) -> None:
+    async def leave(self, target: Destination, slot: str, shown: CallHealth) -> None:
         """Ends a call. Keeps its slot if all is calm, or else frees it and tells the breaker."""
         # Without the database the slot runs out by itself, and an answer that was paid for is kept.
         with suppress(DatabaseAwayError):

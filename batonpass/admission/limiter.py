@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from batonpass.admission import breakers
-from batonpass.admission.breakers import Showing
+from batonpass.admission.breakers import CallHealth
 from batonpass.admission.leases import Lease
 from batonpass.admission.lines import NOBODY, Requester, Ticket, TurnedAwayError, WaitingLine
 from batonpass.admission.lingering import Lingering
@@ -95,7 +95,7 @@ class Slot:
     caller: Requester
     taken_at: float = field(default_factory=time.monotonic)
 
-    async def leave(self, shown: Showing) -> None:
+    async def leave(self, shown: CallHealth) -> None:
         free = partial(self._free, shown, time.monotonic() - self.taken_at)
         has_failed = shown.healthy is False
         if self.caller.is_live and not has_failed and self.provider.line.is_contended:
@@ -104,7 +104,7 @@ class Slot:
         else:
             await free()
 
-    async def _free(self, shown: Showing, seconds: float) -> None:
+    async def _free(self, shown: CallHealth, seconds: float) -> None:
         try:
             await self.provider.lease.leave(self.target, self.id, shown)
         finally:
@@ -180,13 +180,13 @@ class Limiter:
     ) -> AsyncIterator[None]:
         """Holds a slot for one call, and tells the breaker how it went."""
         slot = await self.take(name, provider, deadline, patient=patient, caller=caller)
-        shown = Showing()
+        shown = CallHealth()
         try:
             yield
-            shown = Showing(healthy=True)
+            shown = CallHealth(healthy=True)
         except CallError as error:
             healthy = False if error.transient else None
-            shown = Showing(healthy=healthy, pause=error.pause, cause=error.cause)
+            shown = CallHealth(healthy=healthy, pause=error.pause, cause=error.cause)
             raise
         finally:
             await slot.leave(shown)

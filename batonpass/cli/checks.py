@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from batonpass.admission import breakers
-from batonpass.application import Application, slips
+from batonpass.application import Application, misspelt_from_mail
 from batonpass.cli.loading import load_application
 from batonpass.errors import BatonpassError
 from batonpass.insight.probes import PROBES
@@ -84,7 +84,7 @@ def _check_pipeline(
 ) -> None:
     machine = application.machine(name)
     checks.append(Check(f"pipeline {name}", True, f"{len(states_of(machine.plan))} states"))
-    problems = slips(application.pipelines[name])
+    problems = misspelt_from_mail(application.pipelines[name])
     checks += [Check(f"pipeline {name}", False, problem) for problem in problems]
     checks += _narrowed(name, machine)
     checks += _lossy_types(machine, plugin)

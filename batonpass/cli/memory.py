@@ -54,10 +54,10 @@ async def opened(agent: str | None = None) -> AsyncIterator["Memory"]:
 async def _parse_value(memory: "Memory", key: str, text: str) -> Any:
     """Converts an argument to its key's type, and warns if the key looks misspelt."""
     from batonpass.memory.beliefs.validation import typed
-    from batonpass.protocol.keys import slip
+    from batonpass.protocol.keys import why_misspelt
 
     schema = await memory.profiles.schema()
-    if problem := slip(schema, key):
+    if problem := why_misspelt(schema, key):
         warn(f"warning: {problem}")
     return typed(key, schema.spec(key), text, text=True)
 

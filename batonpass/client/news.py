@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from batonpass.machine.engine import views
-from batonpass.machine.engine.run import state_of
+from batonpass.machine.engine.run import phase_of
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.events import Refused
 from batonpass.protocol.threads import reply_id
@@ -79,7 +79,7 @@ class ThreadSnapshot:
         names = [
             tool.state.partition(".")[2]
             for tool in self._tool_visits
-            if state_of(tool) not in ("review", "parked") and tool.phase != "queued"
+            if phase_of(tool) not in ("review", "parked") and tool.phase != "queued"
         ]
         return [*names, *self._running_inline.values()]
 
@@ -89,7 +89,7 @@ class ThreadSnapshot:
         deciding = [
             visit for visit in self._visits.values() if not isinstance(visit.payload, HoldPayload)
         ]
-        return sorted(visit.id for visit in deciding if state_of(visit) == "review")
+        return sorted(visit.id for visit in deciding if phase_of(visit) == "review")
 
     @property
     def withdrawable(self) -> dict[str, str | None]:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from batonpass.console.viewer import Viewer
 from batonpass.errors import InputError, NotFoundError
 from batonpass.machine.engine import views
-from batonpass.machine.engine.reviews import gate_of
+from batonpass.machine.engine.reviews import rule_for
 from batonpass.machine.files import File, files_in
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.protocol.events import Committed, ReviewOpened
@@ -60,7 +60,7 @@ class ReviewView:
 
     @property
     def rule(self) -> ReviewRule:
-        return gate_of(self.step, self.kind)
+        return rule_for(self.step, self.kind)
 
     @property
     def files(self) -> list[File]:
@@ -138,7 +138,7 @@ def _read(connection: Connection, review: ReviewInfo, around: Thread | None) -> 
     if plan.live:
         waiting = records.list_reviews(connection, run=run.key, open=True, kind="action")
     sources = _shown_sources(plan, step, opened.about)
-    found = views.grounds(plan, row.checkpoint, review.id, sources)
+    found = views.review_values(plan, row.checkpoint, review.id, sources)
     values = {root: blobs.load(connection, run.user, value) for root, value in found.items()}
     unread = thread.unread_by(review.id) if review.open else []
     return ReviewView(
@@ -175,7 +175,7 @@ def _split_at_review(
 
 def _shown_sources(plan: Plan, step: Step, kind: Question) -> list[Source]:
     """Returns what the review `shows` or, by default, those of the step's needs not shown apart."""
-    shows = gate_of(step, kind).shows
+    shows = rule_for(step, kind).shows
     if shows is not None:
         return shows
     from_user = {source.root for dialogue in plan.dialogues for source in dialogue.user}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from batonpass.machine.compile import graph
-from batonpass.machine.engine.reviews import gate_of
+from batonpass.machine.engine.reviews import rule_for
 from batonpass.protocol.plan import AGAIN, END, REJECTED, Plan, Step
 from batonpass.protocol.values import Json, pick
 from batonpass.protocol.visits import Question
@@ -21,7 +21,7 @@ def consequences(
     plan: Plan, step: Step, kind: Question, output: Json, *, inner: bool, parent: str | None
 ) -> Consequences:
     """Describes each decision. `parent` is the pipeline of the parent run, if there is one."""
-    rule = gate_of(step, kind)
+    rule = rule_for(step, kind)
     learns = bool(step.conduct and step.conduct.grant.writes and (step.review or rule).learn)
     if inner:
         approve = f"`{step.tool_name}` starts again, and its agent may then act on these targets."

@@ -12,7 +12,7 @@ from batonpass.gate.precedents import KEPT, Precedents
 from batonpass.memory.embedding import Embedder, Vectors
 from batonpass.protocol.values import Json
 from batonpass.step import AS_OF
-from batonpass.store import access, cases
+from batonpass.store import access, cases, erasures
 from batonpass.store.database import Database
 
 WRONG = "wrong"
@@ -57,7 +57,7 @@ class DecidedCases:
 
         def read(connection: Connection) -> tuple[Json, _CachedPrecedents, Sequence[Any]]:
             cached = self._cache.get(gate)
-            erasure = cases.last_erasure(connection)
+            erasure = erasures.last_erasure(connection)
             if cached is None or cached.erasure != erasure:
                 cached = _CachedPrecedents(erasure)
             statistics = cases.gate_statistics(connection, gate, version)

@@ -8,7 +8,7 @@ from itertools import groupby
 from sqlalchemy import Connection, insert
 
 from batonpass.errors import InputError, RefusedError
-from batonpass.gate.recording import next_decision, placement
+from batonpass.gate.recording import case_columns, next_decision
 from batonpass.gate.replay import Backtest
 from batonpass.memory.embedding import Vectors
 from batonpass.protocol.values import clip, digest
@@ -106,7 +106,7 @@ def adopt(
             "wrong": case.wrong,
             "at": time.time(),
             "terms": {"matters": [], "classifies": True},
-            **placement(case),
+            **case_columns(case),
         }
         review = {
             "decided": decision,

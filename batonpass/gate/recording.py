@@ -61,7 +61,7 @@ class StoredCaseLog:
         ]
 
 
-def placement(case: Case) -> dict[str, Json]:
+def case_columns(case: Case) -> dict[str, Json]:
     """The columns that store a case as `Gate.place` made it."""
     return {
         "signals": case.signals,
@@ -125,7 +125,7 @@ def _record_arrival(connection: Connection, row: Any, at: float, *, forced: bool
         case.rung = NO_RUNG
         case.chance = 1
         case.reviewed = True
-    cases.change(connection, row.id, number=gate.arrivals + 1, **placement(case))
+    cases.change(connection, row.id, number=gate.arrivals + 1, **case_columns(case))
     gate.arrived(case, StoredCaseLog(connection, row.gate, row.version))
     cases.save_gate_statistics(connection, row.gate, row.version, gate.data(), at)
 

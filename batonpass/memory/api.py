@@ -19,7 +19,7 @@ from batonpass.machine.states import Tool
 from batonpass.memory import erasure
 from batonpass.memory.beliefs import importing
 from batonpass.memory.beliefs.derivation import identity
-from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.extraction import ExtractionContext
 from batonpass.memory.beliefs.learning import ExtractionResult
 from batonpass.memory.beliefs.profiles import Profile, Profiles
 from batonpass.memory.beliefs.user_model import UserModel, check_text, check_user, seconds
@@ -176,7 +176,7 @@ class Memory(UserModel):
             writes = self.grant.writes
         else:
             writes = ["*", *(await self.profiles.schema()).sensitive]
-        setting = Setting(
+        setting = ExtractionContext(
             schema=await self.profiles.schema(),
             writes=writes,
             known=[],

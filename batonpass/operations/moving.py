@@ -6,7 +6,7 @@ from sqlalchemy import Connection, Table, func, insert, select, text
 from sqlalchemy.dialects.postgresql import REGCLASS
 
 from batonpass.errors import RefusedError
-from batonpass.store.tables import PREFIX, facts, metadata, reads, scopes
+from batonpass.store.tables import PREFIX, facts, metadata, scopes
 
 _BATCH = 500
 
@@ -28,7 +28,9 @@ def copy_store(source: Connection, target: Connection) -> dict[str, int]:
     # A scope's id must never be used again, even an erased one's, since the index may still have
     # its vectors.
     _set_last_id(target, scopes, _last_id(source, scopes))
-    _set_last_id(target, reads, source.scalar(select(func.max(reads.c.id))))
+    for table in metadata.sorted_tables:
+        if table.autoincrement_column is not None and table is not scopes:
+            _set_last_id(target, table, source.scalar(select(func.max(table.c.id))))
     return {name: count for name, count in copied.items() if count}
 
 

@@ -75,7 +75,7 @@ def prune_some(connection: Connection, before: float) -> Counter[str]:
     connection.execute(
         update(runs)
         .where(runs.c.key.in_(keys))
-        .values(checkpoint=None, mark=None, result=None, unread_input=None, events=0)
+        .values(checkpoint=None, revision=None, result=None, unread_input=None, events=0)
     )
     gone = Counter(runs=len(rows))
     for user in sorted({row.user_id for row in rows}):

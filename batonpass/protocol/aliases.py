@@ -16,4 +16,5 @@ ALIASES = {
     "batonpass.memory.extraction:Claim": _EXTRACTED_PREFERENCE,
     "batonpass.memory.search:Hit": "batonpass:Hit",
     "workflows.leads:Research": "workflows.leads:CompanyProfile",
+    "workflows.outreach:bounced": "workflows.outreach:unreachable",
 }

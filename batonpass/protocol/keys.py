@@ -74,7 +74,7 @@ def check_patterns(patterns: Iterable[str]) -> list[str]:
     return list(patterns)
 
 
-def slip(schema: Schema, pattern: str) -> str | None:
+def why_misspelt(schema: Schema, pattern: str) -> str | None:
     """Why a key or a wildcard must be a misspelling, or None.
 
     Keys outside the schema are allowed, unless they are very like a key in it.
@@ -95,5 +95,5 @@ def slip(schema: Schema, pattern: str) -> str | None:
 def check_grants(schema: Schema, grants: Mapping[str, Grant]) -> None:
     for agent, grant in grants.items():
         for pattern in [*grant.reads, *grant.writes]:
-            if problem := slip(schema, pattern):
+            if problem := why_misspelt(schema, pattern):
                 raise MachineError(f"In {agent}, {problem}")

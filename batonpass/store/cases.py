@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select, update
 from batonpass.protocol.values import Json
 from batonpass.store.database import upsert
 from batonpass.store.erasures import require_present
-from batonpass.store.tables import cases, erasures, gates, reviews
+from batonpass.store.tables import cases, gates, reviews
 
 _GATE = select(gates.c.statistics).where(
     gates.c.name == bindparam("name"), gates.c.version == bindparam("version")
@@ -63,11 +63,6 @@ def current_gates(connection: Connection) -> list[Row[Any]]:
     rows = connection.execute(select(gates).order_by(gates.c.name, gates.c.at))
     latest = {row.name: row for row in rows}
     return list(latest.values())
-
-
-def last_erasure(connection: Connection) -> float | None:
-    at: float | None = connection.scalar(select(func.max(erasures.c.at)))
-    return at
 
 
 def decided(connection: Connection, gate: str, after: int, limit: int) -> Sequence[Any]:

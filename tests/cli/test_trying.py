@@ -1,4 +1,4 @@
-"""A prompt is changed, tried, deployed and taken back, with the commands of docs/changes.md."""
+"""A prompt is changed, tried, deployed and taken back."""
 
 import json
 

@@ -7,7 +7,9 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from batonpass import END, Agent, Review
+from batonpass.console.api.bodies import wrong_fields
 from batonpass.console.api.callers import RateMeter
+from batonpass.protocol.plan import Shape
 from batonpass.stack.service import free_port
 from batonpass.store import accounts
 from batonpass.testing import ScriptedModel
@@ -138,3 +140,11 @@ async def test_pages_and_streams_pass_through_a_tls_proxy(serve, tmp_path):
                 elif event["event"] == "committed":
                     break
     assert said == ["First ", "second."]
+
+
+def test_an_alternative_with_several_types_is_named():
+    field = {"anyOf": [{"type": ["string", "null"]}, {"type": "integer"}, False]}
+    shape = Shape(name="Custom", json_schema={"properties": {"size": field}})
+    assert wrong_fields(shape, {"size": []}, "user") == {
+        "size": "it must be a fitting string or null or integer or object"
+    }

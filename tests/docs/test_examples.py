@@ -2,35 +2,14 @@
 
 import re
 import shlex
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
-from tests.support.manual import PAGES, blocks
+from tests.support.manual import DOCS, PAGES, blocks, run_commands, run_example, run_shell
 from tests.support.model_server import Raw
 from tests.support.processes import ROOT, wait_for
 from tests.support.storefront import Assistant
-
-
-def run_example(project, program):
-    (project.folder / "example.py").write_text(program)
-    return project.run("example.py").stdout
-
-
-def run_commands(project, block):
-    said = ""
-    for line in block.replace("\\\n", "").replace(" && ", "\n").splitlines():
-        program, *arguments = shlex.split(line)
-        if program == "batonpass":
-            said += project.cli(*arguments).stdout
-        elif program == "cd":
-            project.folder /= arguments[0]
-        else:
-            subprocess.run(["sh", "-ec", line], cwd=project.folder, check=True)
-    return said
 
 
 def test_the_readmes_pipeline_is_short_and_passes_the_readmes_test(project):
@@ -46,7 +25,7 @@ def test_the_tutorial_works_as_written(project, model_server):
     learned = {"preferences": [{"sentence": 1, "key": "audience.who", "value": "accountants"}]}
     replies = {"preferences": learned, "analyst": {"points": ["Fresher data."]}, "writer": {"text": "Hourly now."}}
     model_server.answer = lambda asked: replies[asked.state]
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL):
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL):
         if language == "python":
             (project.folder / "workflows" / "announce.py").write_text(block)
             continue
@@ -59,12 +38,8 @@ def test_the_tutorial_works_as_written(project, model_server):
     assert "Our readers are accountants." in said
 
 
-def example_with(word, page="python"):
-    return next(block for block in blocks(ROOT / "docs" / f"{page}.md", "python") if word in block)
-
-
-def test_the_example_of_a_tool_passes(project):
-    run_example(project, example_with("ToolCall"))
+def example_with(word):
+    return next(block for block in blocks(DOCS / "reference" / "python.md", "python") if word in block)
 
 
 def test_the_example_of_memory_runs(project):
@@ -85,21 +60,14 @@ def test_links_lead_somewhere(page):
 
 def test_each_guarantee_names_a_real_test():
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "guarantees.md").read_text())
+    named = re.findall(r"`(test_\w+)`", (DOCS / "guarantees.md").read_text())
     assert named
     assert [name for name in named if f"def {name}(" not in source] == []
-
-
-def test_the_guide_to_the_support_chat_shows_the_starters_own_code():
-    starter = (ROOT / "workflows" / "helpdesk.py").read_text()
-    shown = blocks(ROOT / "docs" / "helpdesk.md", "python")
-    assert (len(shown), [block for block in shown if block not in starter]) == (4, [])
 
 
 def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_a_web_app(project, model_server):
     model_server.answer = Assistant()
     project.cli("init", ".", "--only", "helpdesk")
-    project.environment["PATH"] = f"{Path(sys.executable).parent}:{project.environment['PATH']}"
     project.up()
 
     talked = project.cli("chat", "helpdesk", "--user", "ada", typed="Please refund it.\nNo, cancel that.\n").stdout
@@ -107,7 +75,7 @@ def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_
         "hands the thread to billing.*calling refund_order.*asked our team.*have withdrawn", talked, re.DOTALL
     )
 
-    commands = next(block for block in blocks(ROOT / "docs" / "conversations.md", "sh") if "take_over" in block)
+    [commands] = blocks(DOCS / "reference" / "conversations.md", "sh")
     for command in commands.replace("\\\n", "").replace("chat-1", "by-hand").splitlines():
         answer = project.cli(*shlex.split(command)).stdout
     assert '"author":"sam","role":"staff","text":"Can I help?"' in answer
@@ -116,7 +84,7 @@ def test_the_support_chat_works_as_written_from_a_terminal_the_temporal_cli_and_
     model_server.answer = lambda asked: (
         Raw(text="It has not shipped.") if "tools" in asked.body else {"preferences": []}
     )
-    script = "".join(blocks(ROOT / "docs" / "http.md", "sh")).replace("8234", str(project.console_port))
-    said = subprocess.check_output(["sh", "-c", script], cwd=project.folder, env=project.environment, text=True)
+    script = "".join(blocks(DOCS / "reference" / "http.md", "sh")).replace("8234", str(project.console_port))
+    said = run_shell(project, f"set +e\n{script}")  # The stream is ended by curl's own time limit.
     assert re.search(r"It is A1.*event: committed\ndata: [^\n]*It has not shipped", said, re.DOTALL)
     assert '"expires_in":3600' in said

@@ -13,7 +13,7 @@ from tests.support.pipelines import ADA, pipeline
 from tests.support.processes import ROOT
 from tests.support.stand_in import until
 
-PICTURE = (ROOT / "docs" / "replay.png").read_bytes()
+PICTURE = (ROOT / "docs" / "images" / "replay.png").read_bytes()
 SHOWN = {
     "echo": "Echo: hello",
     "get-annotated-message": "Error: Operation failed",

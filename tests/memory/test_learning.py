@@ -8,7 +8,7 @@ import pytest
 from batonpass import END, Agent, Application, MachineError
 from batonpass.memory.beliefs import local_extraction, picking
 from batonpass.memory.beliefs.conversation import user_sentences
-from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.extraction import ExtractionContext
 from batonpass.memory.beliefs.masking import Mask
 from batonpass.reading.chats.turns import TranscriptError
 from batonpass.testing import ScriptedModel
@@ -228,9 +228,9 @@ def test_a_wrong_grant_is_refused_when_it_is_defined(options, reason):
     ],
 )
 async def test_a_small_model_needs_no_question_in_plain_cases(sentence, expected):
-    setting = Setting(app.schema, ["*"], [], "", "", "", False, 0)
+    setting = ExtractionContext(app.schema, ["*"], [], "", "", "", False, 0)
     found = (
-        await local_extraction.claims(1, sentence, setting, None)
+        await local_extraction.extract(1, sentence, setting, None)
         if picking.readings([sentence])[0].is_lasting()
         else []
     )

@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from batonpass import Memory, NotFoundError
 from batonpass.memory import embedding
 from batonpass.memory.search import knowledge, terms
+from batonpass.memory.search.queries import read_query
 from batonpass.memory.search.terms import terms_of
 from batonpass.stack.embedded import chroma_service
 from batonpass.stack.service import free_port
@@ -240,3 +241,8 @@ async def test_a_document_that_was_split_in_another_way_is_filed_again(memory, m
         "updated",
         "unchanged",
     ]
+
+
+def test_a_leap_day_is_looked_for_in_the_years_that_have_one():
+    query = read_query("What happened on 29 February?", [], datetime(2027, 1, 1, tzinfo=UTC).timestamp())
+    assert [datetime.fromtimestamp(start, UTC).year for start, _ in query.periods] == [2024]

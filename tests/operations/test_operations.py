@@ -52,6 +52,7 @@ def test_a_waiting_run_survives_a_backup_a_move_to_postgres_and_a_dump(project, 
     subprocess.run([postgres.programs / "pg_dump", "--format=custom", "--file", tmp_path / "dump", moved], check=True)
     subprocess.run([postgres.programs / "pg_restore", "--dbname", restored, tmp_path / "dump"], check=True)
     project.environment["BATONPASS_DATABASE_URL"] = restored
+    project.cli("accounts", "add", "sam")  # Its row in the audit log needs an id that no copied row has.
     project.up()
     project.cli("review", review["id"], "approve")
     wait_for(lambda: project.json("show", "post")["status"] == "done")

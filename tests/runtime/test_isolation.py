@@ -67,7 +67,7 @@ async def test_pruning_spares_what_a_live_run_has_stored_and_not_yet_committed(s
 async def test_a_shared_pause_is_capped_whatever_was_asked_and_whichever_clock_asked(database, clock, pause):
     target, now = breakers.Destination("crm", "crm", 1, 60, 5, 10), time.time()
     await database.write(breakers.admit, target, "first", now + clock)
-    await database.write(breakers.leave, target, "first", now + clock, breakers.Showing(pause=pause))
+    await database.write(breakers.leave, target, "first", now + clock, breakers.CallHealth(pause=pause))
     assert list(await database.read(breakers.not_closed, now)) == ([] if clock else ["crm"])
     assert (await database.write(breakers.admit, target, "second", now + breakers.MAX_PAUSE + 1)).verdict == "go"
 

@@ -122,13 +122,13 @@ async def verdicts(database, now, count=1, target=LANE):
 async def test_a_breaker_opens_lets_one_probe_through_and_closes(database):
     for now in (0, 1):
         await verdicts(database, now)
-        await database.write(breakers.leave, LANE, f"{now}-0", now, breakers.Showing(healthy=False))
+        await database.write(breakers.leave, LANE, f"{now}-0", now, breakers.CallHealth(healthy=False))
     assert await verdicts(database, 2) == ["open"]
     found = await verdicts(database, 12, 3)
     assert sorted(found) == ["go", "probing", "probing"]
-    await database.write(breakers.leave, LANE, f"12-{found.index('go')}", 12, breakers.Showing(healthy=False))
+    await database.write(breakers.leave, LANE, f"12-{found.index('go')}", 12, breakers.CallHealth(healthy=False))
     assert [await verdicts(database, 13), await verdicts(database, 23)] == [["open"], ["go"]]
-    await database.write(breakers.leave, LANE, "23-0", 23, breakers.Showing(healthy=True))
+    await database.write(breakers.leave, LANE, "23-0", 23, breakers.CallHealth(healthy=True))
     assert await verdicts(database, 24, 2) == ["go", "go"]
 
 

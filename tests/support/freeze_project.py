@@ -53,7 +53,7 @@ def send(project, run, text):
     project.cli(*signal, "--input", json.dumps({"text": text}))
 
 
-def standing(project):
+def statuses(project):
     return {run["id"]: run["status"] for run in project.json("runs")}
 
 
@@ -68,7 +68,7 @@ def fill(project):
         start(id, "concierge", {"text": "Hello."})
     send(project, "approval", "A room, please.")
     wanted = dict.fromkeys(["review", "ticket", "approval"], "review") | {"parked": "parked", "waiting": "waiting"}
-    wait_for(lambda: standing(project) == wanted)
+    wait_for(lambda: statuses(project) == wanted)
 
 
 def main(name):
@@ -83,13 +83,18 @@ def main(name):
             fill(project)
             stack.terminate()
             stack.wait()
-        for path in project.home.rglob("*.db"):
-            with closing(sqlite3.connect(path)) as database:
-                database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-        UPGRADES.mkdir(exist_ok=True)
-        with tarfile.open(UPGRADES / f"{name}.tar.xz", "x:xz") as archive:
-            for path in sorted([*project.folder.rglob("*.py"), *project.home.rglob("*.db")]):
-                archive.add(path, path.relative_to(folder))
+        archive(project, name)
+
+
+def archive(project, name):
+    """Packs a stopped project's code and databases."""
+    for path in project.home.rglob("*.db"):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    files = [*project.folder.rglob("*.py"), *project.folder.glob("*.txt"), *project.home.rglob("*.db")]
+    with tarfile.open(UPGRADES / f"{name}.tar.xz", "x:xz") as packed:
+        for path in sorted(files):
+            packed.add(path, path.relative_to(project.folder))
 
 
 if __name__ == "__main__":

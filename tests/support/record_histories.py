@@ -10,10 +10,12 @@ import sys
 from base64 import b64decode, b64encode
 from datetime import timedelta
 from pathlib import Path
+from tempfile import mkdtemp
 
 from temporalio.client import Client
 
 from batonpass import (
+    BACK,
     END,
     Agent,
     Application,
@@ -24,12 +26,14 @@ from batonpass import (
     Parallel,
     Remote,
     Review,
+    Staff,
     Task,
     Tool,
     Wait,
 )
 from batonpass.testing import ScriptedModel, ToolCall, harness, temporal_server
 from tests.support.content import BRIEF, DRAFT, REPLIES, UNSURE, script
+from tests.support.operating import Deployment
 from tests.support.pipelines import ADA, OK, Answer, pipeline, signal
 from worker import app
 
@@ -140,6 +144,42 @@ async def overlapping(temporal):
         await test.result(run)
 
 
+async def live_chat(temporal):
+    """A call is withdrawn and another approved, with a handoff, a local tool, staff and an upgrade between them."""
+    history = History(user=["input.text", "reply.text"], assistant=["front", "back"])
+    tools = [Tool(shout, approve=Review()), Tool(whisper, effect="none", local=True)]
+    states = {
+        "front": Agent("Go.", output=str, history=history, stream=True, handoffs=["back"], then="reply"),
+        "back": Agent("Go.", output=str, history=history, tools=tools, handoffs=["people"], then="reply"),
+        "people": Staff(then="reply"),
+        "reply": Wait(Message, live=True, timeout=timedelta(days=1), on_timeout=END, then=BACK),
+    }
+    back = [
+        *(ToolCall("whisper", {"text": "A"}), ToolCall("shout", {"text": "a"}), "Asked."),
+        *(ToolCall("withdraw", {}), "Withdrawn."),
+        *(ToolCall("shout", {"text": "b"}), "Asked again.", "Done."),
+        ToolCall("hand_to_people", {}),
+    ]
+    model = ScriptedModel(front=ToolCall("hand_to_back", {}), back=back)
+    deployment = Deployment(temporal, mkdtemp())
+    async with deployment.worker(pipeline(states, input=Message), model) as test:
+        await test.chat("example", ["One", "No", "Two"], user="ada", id=(run := "live_chat"))
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        async for event in test.events(run):
+            if event.kind == "committed" and event.details["output"] == "Done.":
+                break
+        await test.send(run, {"text": "A person, please"})
+        await test.review(run)
+        await test.say(run, "Hello.", by="sam")
+        await test.hand_back(run, by="sam")
+        await test.settle(run)
+    states["reply"] = Wait(Message, live=True, timeout=timedelta(days=2), on_timeout=END, then=BACK)
+    async with deployment.worker(pipeline(states, input=Message), model) as test:
+        assert (await test.upgrade(run)).status == "upgraded"
+        await test.advance(run, timedelta(days=2))
+        await test.result(run)
+
+
 def anonymous(value, port):
     """Leaves out what names the recording computer."""
     if isinstance(value, list):
@@ -153,7 +193,16 @@ def anonymous(value, port):
     return kept | ({"name": "sticky"} if value.get("kind") == "TASK_QUEUE_KIND_STICKY" else {})
 
 
-SCENARIOS = [reviewed, parked_then_cancelled, gated_and_judged, every_kind, conversation, delegating, overlapping]
+SCENARIOS = [
+    reviewed,
+    parked_then_cancelled,
+    gated_and_judged,
+    every_kind,
+    conversation,
+    delegating,
+    overlapping,
+    live_chat,
+]
 
 
 async def main(name):

@@ -10,6 +10,7 @@ from batonpass import (
     BACK,
     END,
     Agent,
+    Classify,
     History,
     InputError,
     Loop,
@@ -127,6 +128,13 @@ async def test_back_passes_over_an_agent_that_only_asks_whether_the_user_is_stil
         await test.advance(run, timedelta(days=1))
         thread, _ = await test.chat("example", ["I am"], id=run)
     assert [message.author for message in thread] == ["tester", "agent", "nudge", "tester", "agent"]
+
+
+def test_an_agent_holds_the_thread_whatever_the_route_to_it_is_called():
+    talk = History(user=["input.text", "reply.text"], assistant=["agent", "network"])
+    triage = Classify(["timeout", "other"], then=Route("label", timeout="network", other="agent"))
+    states = {"triage": triage, "agent": agent(history=talk), "network": agent(history=talk), "reply": wait(then=BACK)}
+    assert pipeline(states).machine.plan.steps["network"].prompting.holds_thread
 
 
 async def test_what_staff_send_wrongly_is_refused_with_its_cause(desk, run):

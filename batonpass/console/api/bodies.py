@@ -103,6 +103,12 @@ def _by_field(error: SchemaError) -> dict[str, str]:
     if error.validator == "additionalProperties" and not path:
         return {}  # `wrong_fields` names each unknown field itself.
     if error.validator == "anyOf" and isinstance(wanted, list) and wanted:
-        kinds = " or ".join(option.get("type", "object") for option in wanted)
+        kinds = " or ".join(kind for option in wanted for kind in _types(option))
         return {".".join(path): f"it must be a fitting {kinds}"}
     return {".".join(path): f"it must have {error.validator} {json.dumps(wanted)}"}
+
+
+def _types(schema: Json) -> list[str]:
+    """The types that one alternative of an `anyOf` names."""
+    named = schema.get("type", "object") if isinstance(schema, dict) else "object"
+    return named if isinstance(named, list) else [named]

@@ -37,6 +37,7 @@ class Arrow:
     label: str = ""
     produces: bool = True  # Whether the origin has an output when the run goes this way.
     is_back: bool = False  # It stands for `BACK`, so is taken only if its target has run.
+    is_timeout: bool = False
 
 
 def states_of(plan: Plan) -> list[Step]:
@@ -84,7 +85,8 @@ def declared_arrows(plan: Plan) -> list[Arrow]:
             label = "" if len(state.then.edges) == 1 and value == OTHERWISE else value
             found += _edge_arrows(state, edge, label, produces=state.on_failure != "skip")
         if state.on_timeout:
-            found += _edge_arrows(state, state.on_timeout, "timeout", produces=False)
+            timeouts = _edge_arrows(state, state.on_timeout, "timeout", produces=False)
+            found += [replace(arrow, is_timeout=True) for arrow in timeouts]
         if state.prompting:
             for target in state.prompting.handoffs:
                 found.append(Arrow(state.name, target, "handoff", produces=False))

@@ -47,7 +47,7 @@ def _holders(plan: Plan, agents: dict[str, Prompting], sides: Sides) -> list[str
     """
     entered = {plan.start}
     for arrow in graph.declared_arrows(plan):
-        if not arrow.label.startswith("timeout"):
+        if not arrow.is_timeout:
             entered.add(arrow.target)
     agents = {name: agent for name, agent in agents.items() if name in entered}
     handed_to = {target for agent in agents.values() for target in agent.handoffs}

@@ -96,7 +96,7 @@ def doubts(step: Step, visit: Visit, produced: Produced) -> list[str]:
     return reasons
 
 
-def gate_of(step: Step, kind: Question) -> ReviewRule:
+def rule_for(step: Step, kind: Question) -> ReviewRule:
     """The rule for one kind of question about a step.
 
     A question that the author declared no `Review` for goes to the step's own reviewers, and never
@@ -133,7 +133,7 @@ def open_review(
     confidence: float | None = None,
     **details: Json,
 ) -> None:
-    rule = gate_of(run.step(visit), kind)
+    rule = rule_for(run.step(visit), kind)
     questions.ask(run, visit, kind, rule, output, reason, confidence, **details)
 
 
@@ -235,7 +235,7 @@ def check_fits(visit: Visit, decision: Decision) -> None:
 
 def _end_hold(run: Run, visit: Visit, decision: Decision, *, timed_out: bool) -> None:
     gives_up = decision.decision == "reject" and timed_out
-    target = gate_of(run.step(visit), "thread").rejected
+    target = rule_for(run.step(visit), "thread").rejected
     note = "No person answered the user in time."
     if gives_up and not visit.aside:
         transitions.divert(run, visit, target, note)
@@ -317,7 +317,7 @@ def _allow_another_start(step: Step, visit: Visit, review: OpenReview) -> None:
 
 def _reject(run: Run, visit: Visit, review: OpenReview, note: str) -> None:
     step = run.step(visit)
-    target = gate_of(step, review.kind).rejected
+    target = rule_for(step, review.kind).rejected
     if review.kind == "output":
         rechecks.remember(run, visit, target)
     message = f"A person rejected {visit.state!r}: {note}"
@@ -365,7 +365,7 @@ def timers_of(run: Run, visit: Visit) -> dict[str, float]:
     """When an open review's reminder, escalation and deadline are due, for those still to come."""
     review = visit.review
     assert review is not None
-    gate = gate_of(run.step(visit), review.kind)
+    gate = rule_for(run.step(visit), review.kind)
     is_awaited = review.kind != "thread" or staff.is_awaited(run, visit)
     due = {}
     if gate.remind and is_awaited and not review.reminded:
@@ -381,7 +381,7 @@ def fire_timer(run: Run, visit: Visit, timer: str) -> None:
     """Fires one of the timers that `timers_of` names."""
     review = visit.review
     assert review is not None
-    gate = gate_of(run.step(visit), review.kind)
+    gate = rule_for(run.step(visit), review.kind)
     if timer == "remind":
         review.reminded = True
         event = events.ReviewChanged(kind="review_reminded", review=review.id, to=review.to)

@@ -183,7 +183,7 @@ class Run:
     def status(self) -> Status:
         if self.checkpoint.ending:
             return self.checkpoint.ending.status
-        phases = set(map(state_of, self.checkpoint.active.values()))
+        phases = set(map(phase_of, self.checkpoint.active.values()))
         if "parked" in phases:
             return "parked"
         if "review" in phases:
@@ -245,7 +245,7 @@ def is_live(plan: Plan, checkpoint: Checkpoint) -> bool:
     return bool(plan.live or (checkpoint.parent and checkpoint.parent.is_live))
 
 
-def state_of(visit: Visit) -> str:
+def phase_of(visit: Visit) -> str:
     """A visit's phase or, while it waits for a child run, that run's status."""
     if visit.child and visit.phase in ("child", "work"):
         return visit.child.status

@@ -5,7 +5,7 @@ One that waits for a person does not count against the limit.
 
 from collections import defaultdict
 
-from batonpass.machine.engine.run import Run, state_of
+from batonpass.machine.engine.run import Run, phase_of
 from batonpass.protocol.visits import Visit
 
 # With this many parked, no new branch starts: the cause is likely to stop the others too.
@@ -44,7 +44,7 @@ def _branches(run: Run, parallel: Visit) -> list[tuple[Visit, set[str]]]:
     for visit in run.checkpoint.active.values():
         children[visit.parent].append(visit)
     branches = sorted(children[parallel.id], key=lambda branch: branch.slot)
-    return [(branch, set(map(state_of, children[branch.id] or [branch]))) for branch in branches]
+    return [(branch, set(map(phase_of, children[branch.id] or [branch]))) for branch in branches]
 
 
 def may_work(run: Run, visit: Visit) -> bool:

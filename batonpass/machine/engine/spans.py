@@ -5,7 +5,7 @@ run that waits for days would have no root meanwhile.
 """
 
 from batonpass.machine.engine import timers
-from batonpass.machine.engine.run import Run, state_of
+from batonpass.machine.engine.run import Run, phase_of
 from batonpass.protocol.spans import OpenSpan, OpenSpans, SpanId
 from batonpass.protocol.visits import Visit
 
@@ -57,7 +57,7 @@ def take_ended(run: Run) -> list[OpenSpan]:
 def _is_working(run: Run) -> bool:
     if timers.working(run):
         return True
-    return any(state_of(visit) == "running" for visit in run.visits("child"))
+    return any(phase_of(visit) == "running" for visit in run.visits("child"))
 
 
 def _is_ending(run: Run) -> bool:

@@ -3,7 +3,7 @@
 import textwrap
 
 from batonpass.machine.engine import thread
-from batonpass.machine.engine.run import Run, state_of
+from batonpass.machine.engine.run import Run, phase_of
 from batonpass.protocol.checkpoint import Checkpoint
 from batonpass.protocol.commits import RunResult
 from batonpass.protocol.outcomes import Failed
@@ -86,7 +86,7 @@ def shown(run: Run, visit: Visit) -> dict[str, Json]:
     return found
 
 
-def grounds(
+def review_values(
     plan: Plan, checkpoint: Checkpoint, review: str, sources: list[Source]
 ) -> dict[str, Json]:
     """The values to show beside an open review, by root. Empty once the review has closed."""
@@ -134,7 +134,7 @@ def is_stuck(checkpoint: Checkpoint) -> bool:
     A waiting call that has parked holds nothing up.
     """
     return any(
-        state_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.waiting
+        phase_of(visit) == "parked" for visit in checkpoint.active.values() if not visit.waiting
     )
 
 

@@ -87,7 +87,7 @@ class ExtractedPreference(BaseModel):
 
 
 @dataclass(frozen=True)
-class Setting:
+class ExtractionContext:
     """Who is learning, from what, and when the user said it."""
 
     schema: Schema
@@ -108,7 +108,7 @@ class Setting:
     is_guessing: bool = False  # A classifier picks the sentences, and no language model.
 
 
-def offered(setting: Setting) -> list[str]:
+def offered(setting: ExtractionContext) -> list[str]:
     """The keys that a model may choose from.
 
     Keys that the agent may not write are offered too. Otherwise the model would file what belongs
@@ -118,13 +118,13 @@ def offered(setting: Setting) -> list[str]:
     return list(dict.fromkeys([*schema.keys, *schema.matching(setting.writes), OTHER]))
 
 
-def question(batch: dict[int, Sentence], setting: Setting) -> tuple[str, dict[str, Json]]:
+def question(batch: dict[int, Sentence], setting: ExtractionContext) -> tuple[str, dict[str, Json]]:
     """The prompt for some numbered sentences, and the schema of its answer."""
     keys = offered(setting)
     return _prompt(batch, keys, setting), _answer_schema(batch, keys, setting)
 
 
-def _prompt(batch: dict[int, Sentence], keys: list[str], setting: Setting) -> str:
+def _prompt(batch: dict[int, Sentence], keys: list[str], setting: ExtractionContext) -> str:
     lines = ["Keys:", *(f"- {key}: {_about(setting.schema, key)}" for key in keys)]
     if setting.known:
         lines += ["", "Known preferences:", *(f"- {encode(known)}" for known in setting.known)]
@@ -141,7 +141,7 @@ def _prompt(batch: dict[int, Sentence], keys: list[str], setting: Setting) -> st
 
 
 def _answer_schema(
-    batch: dict[int, Sentence], keys: list[str], setting: Setting
+    batch: dict[int, Sentence], keys: list[str], setting: ExtractionContext
 ) -> dict[str, Json]:
     fields: dict[str, Json] = {
         "sentence": {"type": "integer", "enum": list(batch)},
@@ -178,7 +178,7 @@ def _about(schema: Schema, key: str) -> str:
 
 
 def observations(
-    extracted: Sequence[ExtractedPreference], batch: dict[int, Sentence], setting: Setting
+    extracted: Sequence[ExtractedPreference], batch: dict[int, Sentence], setting: ExtractionContext
 ) -> tuple[list[Observation], list[str]]:
     """Turns extracted preferences into observations, and says why any were dropped.
 
@@ -262,7 +262,7 @@ def _are_opposites(one: str, other: str) -> bool:
 
 
 def supported(
-    preference: ExtractedPreference, sentence: str, setting: Setting
+    preference: ExtractedPreference, sentence: str, setting: ExtractionContext
 ) -> tuple[str | None, Json]:
     """The key and the value that a sentence bears out, or `(None, None)`."""
     if preference.change == "forgets":
@@ -283,7 +283,9 @@ def supported(
     return None, None
 
 
-def _to_forget(preference: ExtractedPreference, setting: Setting) -> tuple[str | None, Json]:
+def _to_forget(
+    preference: ExtractedPreference, setting: ExtractionContext
+) -> tuple[str | None, Json]:
     """The key and the value to forget. A key with None for its value loses all its values.
 
     The sentence need not name the value, since a speaker can forget only their own words.
@@ -346,7 +348,7 @@ def _is_spelt(number: float | Decimal, sentence: str) -> bool:
     return next(Phrases(spellings).spans(plain(sentence)), None) is not None
 
 
-def _fact(preference: ExtractedPreference, key: str, setting: Setting) -> Fact | None:
+def _fact(preference: ExtractedPreference, key: str, setting: ExtractionContext) -> Fact | None:
     """The kind of fact that the user has told of themselves, or None for a preference."""
     if not preference.fact or setting.voice != "user":
         return None
@@ -374,7 +376,7 @@ def _observation(
     key: str,
     kind: Kind,
     value: Json,
-    setting: Setting,
+    setting: ExtractionContext,
 ) -> Observation:
     is_for_once = preference.once and kind != "forgotten"
     only_run = None
@@ -419,7 +421,7 @@ def _end_of_day(date: str) -> float | None:
         return None
 
 
-def _context(preference: ExtractedPreference, setting: Setting) -> Where | None:
+def _context(preference: ExtractedPreference, setting: ExtractionContext) -> Where | None:
     name, _, value = (part.strip() for part in preference.where.partition("="))
     if name not in setting.contexts or not value:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from batonpass.memory.beliefs.derivation import Observation, identity
-from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.extraction import ExtractionContext
 from batonpass.memory.beliefs.picking import Forgetting
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.classifier import embedded
@@ -40,7 +40,7 @@ def meant(
     return [text for text, similarity in alike.items() if similarity >= least]
 
 
-def held(profile: Profile, setting: Setting) -> list[Observation]:
+def held(profile: Profile, setting: ExtractionContext) -> list[Observation]:
     """This speaker's observations that are in force under the writable keys, oldest first."""
     keys = [key for key in profile.keys if profile.schema.allows(setting.writes, key)]
     own = []

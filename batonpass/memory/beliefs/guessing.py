@@ -7,7 +7,7 @@ import asyncio
 
 from batonpass.memory.beliefs import forgetting, local_extraction, picking
 from batonpass.memory.beliefs.conversation import Sentence
-from batonpass.memory.beliefs.extraction import EVERYTHING, ExtractedPreference, Setting
+from batonpass.memory.beliefs.extraction import EVERYTHING, ExtractedPreference, ExtractionContext
 from batonpass.memory.beliefs.local_extraction import Ask
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.protocol.keys import OTHER
@@ -20,7 +20,7 @@ async def extract(
     said: list[Sentence],
     batch: dict[int, Sentence],
     profile: Profile,
-    setting: Setting,
+    setting: ExtractionContext,
     ask: Ask | None,
 ) -> tuple[list[ExtractedPreference], int]:
     """The preferences in a batch of `said`, and the number of the last sentence that is done."""
@@ -47,19 +47,23 @@ async def extract(
 
 
 async def _keyed(
-    number: int, sentence: str, reading: picking.Reading, setting: Setting, ask: Ask | None
+    number: int,
+    sentence: str,
+    reading: picking.Reading,
+    setting: ExtractionContext,
+    ask: Ask | None,
 ) -> list[ExtractedPreference]:
     """One sentence's preferences, under the keys that the small model finds, or else `other`."""
     if ask is None:
         return [ExtractedPreference(sentence=number, key=OTHER)]
-    return await local_extraction.claims(number, sentence, setting, ask, reading.fact)
+    return await local_extraction.extract(number, sentence, setting, ask, reading.fact)
 
 
 async def _forgotten(
     said: list[Sentence],
     extent: picking.Forgetting,
     profile: Profile,
-    setting: Setting,
+    setting: ExtractionContext,
     ask: Ask | None,
 ) -> list[ExtractedPreference]:
     """What to forget, given that the last sentence of `said` asks us to."""

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from batonpass.errors import InputError, SetupError
 from batonpass.memory.beliefs.conversation import user_sentences
 from batonpass.memory.beliefs.derivation import Observation, identity
-from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.extraction import ExtractionContext
 from batonpass.memory.beliefs.learning import NAME, ExtractionResult, learn_part
 from batonpass.memory.beliefs.profiles import Profiles
 from batonpass.models.answers import read_object
@@ -33,7 +33,7 @@ async def learn(
     database: Database,
     user: str,
     conversation: Json,
-    setting: Setting,
+    setting: ExtractionContext,
     *,
     origin: str,
     speaker: str | None,

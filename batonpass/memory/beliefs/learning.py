@@ -9,7 +9,7 @@ from batonpass.errors import InputError
 from batonpass.memory.beliefs import extraction, forgetting, guessing, picking
 from batonpass.memory.beliefs.conversation import Sentence
 from batonpass.memory.beliefs.derivation import Belief, Observation
-from batonpass.memory.beliefs.extraction import ExtractedPreference, Setting
+from batonpass.memory.beliefs.extraction import ExtractedPreference, ExtractionContext
 from batonpass.memory.beliefs.local_extraction import Ask
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.memory.words import stems
@@ -34,7 +34,7 @@ async def learn_part(
     said: list[Sentence],
     done: int,
     profile: Profile,
-    setting: Setting,
+    setting: ExtractionContext,
     ask: Ask | None,
     *,
     small: bool,
@@ -81,7 +81,7 @@ def _read_answer(answer: dict[str, Json]) -> list[ExtractedPreference]:
         raise InputError(f"{NAME}: {explain(error)}") from None
 
 
-def _known(profile: Profile, batch: dict[int, Sentence], setting: Setting) -> list[str]:
+def _known(profile: Profile, batch: dict[int, Sentence], setting: ExtractionContext) -> list[str]:
     """The free preferences that these sentences might restate or withdraw."""
     if not profile.schema.allows(setting.writes, OTHER):
         return []

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from batonpass.memory.beliefs.derivation import Fact
 from batonpass.memory.beliefs.extraction import (
     ExtractedPreference,
-    Setting,
+    ExtractionContext,
     an_object,
     offered,
     supported,
@@ -63,8 +63,8 @@ def _values(sentence: str, spec: KeySpec, cues: set[str]) -> list[str]:
     return [span.strip() for span in spans if span.strip()]
 
 
-async def claims(
-    number: int, sentence: str, setting: Setting, ask: Ask, fact: Fact | None = None
+async def extract(
+    number: int, sentence: str, setting: ExtractionContext, ask: Ask, fact: Fact | None = None
 ) -> list[ExtractedPreference]:
     """One sentence's preferences, under the likeliest key that has a value in it, or `other`."""
     said = set(stems(f"{sentence} {_SUBJECTS.get(fact, '')}"))

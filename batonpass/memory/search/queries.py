@@ -1,6 +1,7 @@
 """What a query asks for besides its words: a speaker, or a date."""
 
 import re
+from calendar import monthrange
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -118,8 +119,9 @@ def _with_named_month(found: re.Match[str], now: float) -> list[tuple[float, flo
     month = [name[:3] for name in _MONTHS].index(found["month"][:3].title()) + 1
     this_year = datetime.fromtimestamp(now, UTC).year
     # A date without a year could be in any of the last few.
-    years = [int(found["year"])] if found["year"] else range(this_year, this_year - 6, -1)
+    years = [int(found["year"])] if found["year"] else [this_year - ago for ago in range(6)]
     if day:
+        years = [year for year in years if int(day) <= monthrange(year, month)[1]]
         return [_whole_day(datetime(year, month, int(day), tzinfo=UTC)) for year in years]
     return [_whole_month(datetime(year, month, 1, tzinfo=UTC)) for year in years]
 

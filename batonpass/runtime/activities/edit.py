@@ -5,7 +5,7 @@ from functools import partial
 from batonpass.errors import InputError
 from batonpass.machine.codec import Validators
 from batonpass.machine.edits import confined, editable_in
-from batonpass.machine.engine.reviews import gate_of
+from batonpass.machine.engine.reviews import rule_for
 from batonpass.protocol.outcomes import Outcome, Produced
 from batonpass.protocol.plan import Calling, Shape
 from batonpass.protocol.values import Json, hide
@@ -62,6 +62,6 @@ async def _validate(
     before = None
     if review.kind != "effect":
         before = await context.blobs.load(review.output, secrets=True)
-    editable = editable_in(step, gate_of(step, review.kind), review.kind, before)
+    editable = editable_in(step, rule_for(step, review.kind), review.kind, before)
     given = confined(editable, hide(before), value)
     return await offload(partial(validate_edit, kind, shape, before, given, needed, done))

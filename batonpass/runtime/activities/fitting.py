@@ -173,8 +173,8 @@ def _routes_alike(before: Step, step: Step, proposals: list[Produced]) -> bool:
 def _require_time_to_decide(old: Plan, new: Plan, visit: Visit, at: float) -> None:
     if visit.review is None:
         return
-    old_deadline = reviews.gate_of(old.steps[visit.state], visit.review.kind).deadline
-    deadline = reviews.gate_of(new.steps[visit.state], visit.review.kind).deadline
+    old_deadline = reviews.rule_for(old.steps[visit.state], visit.review.kind).deadline
+    deadline = reviews.rule_for(new.steps[visit.state], visit.review.kind).deadline
     if deadline and deadline != old_deadline and visit.review.opened + deadline <= at:
         raise UnfitError(f"its open review of {visit.state!r} is past today's deadline")
 

@@ -8,7 +8,7 @@ from batonpass.gate.decided_cases import WRONG
 from batonpass.gate.policy import Case
 from batonpass.gate.precedents import Signals
 from batonpass.gate.reasons import reason
-from batonpass.gate.recording import placement
+from batonpass.gate.recording import case_columns
 from batonpass.gate.statistics import Gate
 from batonpass.machine.engine import results, reviews
 from batonpass.memory.embedding import Vectors
@@ -109,4 +109,4 @@ async def decide_case(context: StepContext, produced: Produced, evidence: GateIn
         "embedder": embedder if evidence and may_be_reviewed else None,
         "vector": evidence.vector.tobytes() if evidence and may_be_reviewed else None,
     }
-    await context.memory.database.write(cases.propose, row | placement(case), job.run.began)
+    await context.memory.database.write(cases.propose, row | case_columns(case), job.run.began)

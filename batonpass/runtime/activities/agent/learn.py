@@ -13,7 +13,7 @@ from batonpass.memory.beliefs.conversation import (
     has_speakers,
     user_sentences,
 )
-from batonpass.memory.beliefs.extraction import Setting
+from batonpass.memory.beliefs.extraction import ExtractionContext
 from batonpass.memory.beliefs.learning import NAME, learn_part
 from batonpass.memory.beliefs.profiles import Profile
 from batonpass.protocol.outcomes import Observed
@@ -74,11 +74,11 @@ async def _setting(
     pending: Extraction,
     source: Source | None,
     new_messages: int,
-) -> Setting:
+) -> ExtractionContext:
     job = context.job
     assert job.step.conduct is not None
     is_from_input = source is not None and source.root == INPUT
-    setting = Setting(
+    setting = ExtractionContext(
         schema=profile.schema,
         writes=job.step.conduct.grant.writes,
         known=[],

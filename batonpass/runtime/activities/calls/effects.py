@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 from temporalio import activity
 
-from batonpass.admission.breakers import Showing
+from batonpass.admission.breakers import CallHealth
 from batonpass.admission.limiter import Limiter, Slot
 from batonpass.admission.lines import NOBODY, Requester
 from batonpass.protocol.outcomes import Failed, UnderWay, waiting
@@ -244,17 +244,17 @@ async def _as_result(ending: Callable[[], Awaitable[Failed | None]]) -> Result:
     return Raised(failure) if failure else Returned(Valid(None))
 
 
-def _for_the_breaker(result: Result | None) -> Showing:
+def _for_the_breaker(result: Result | None) -> CallHealth:
     match result:
         case Returned(repeated=False):
-            return Showing(healthy=True)
+            return CallHealth(healthy=True)
         case Raised(failure=Failed(retry="attempt", cause=cause)):
-            return Showing(healthy=False, cause=cause)
+            return CallHealth(healthy=False, cause=cause)
         case Raised(failure=Failed(cause="rate_limited", after=pause)):
-            return Showing(healthy=False, pause=pause)
+            return CallHealth(healthy=False, pause=pause)
         case Raised(failure=Failed(cause=cause)):
-            return Showing(cause=cause)
-    return Showing()
+            return CallHealth(cause=cause)
+    return CallHealth()
 
 
 def _result_of_refusal(answer: Answer) -> Result:
