@@ -71,8 +71,10 @@ def _rights(access: "Access", key: str) -> str:
 
 
 def _traits(spec: dict[str, Any]) -> list[str]:
+    from batonpass.protocol.json_schema import type_names
+
     options = spec["json_schema"].get("anyOf", [spec["json_schema"]])
-    types = " or ".join(option.get("type", "any") for option in options)
+    types = " or ".join(type_names(options, "any"))
     flags = [name for name in ("many", "sensitive") if spec[name]]
     return [types, spec["merge"], *flags]
 

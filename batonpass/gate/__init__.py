@@ -1,4 +1,4 @@
 """The gate, which learns from people's decisions which outputs need a review.
 
-gate.md in the docs describes the method.
+docs/architecture.md describes the method.
 """

@@ -116,3 +116,12 @@ def problems_with(value: Json, schema: JsonSchema) -> dict[str, str]:
         return {path: "is not allowed"}
     wanted = json.dumps(error.validator_value, ensure_ascii=False)
     return {path: f"must have {error.validator} {wanted}"}
+
+
+def type_names(alternatives: list[Json], untyped: str) -> list[str]:
+    """The types that some schemas name, with `untyped` for each that names none."""
+    names: list[str] = []
+    for schema in alternatives:
+        named = schema.get("type", untyped) if isinstance(schema, dict) else untyped
+        names += named if isinstance(named, list) else [named]
+    return names

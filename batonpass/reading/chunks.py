@@ -110,7 +110,10 @@ def _split_paragraph(text: str, size: int) -> list[str]:
     parts = []
     for is_table, found in groupby(text.split("\n"), _is_table_line):
         lines = list(found)
-        parts += _split_table(lines, size) if is_table else _split("\n".join(lines), size)
+        if is_table:
+            parts += _split_table(lines, size)
+        else:
+            parts += _split("\n".join(lines), size)
     return parts
 
 

@@ -37,7 +37,8 @@ def test_any_other_change_is_noticed(now, found):
 
 @pytest.mark.parametrize("name", ALIASES)
 def test_an_old_name_resolves_in_a_process_that_has_not_imported_it(name):
-    program = f"from batonpass.runtime.activities.code import Code; print(Code([]).find({name!r}).__name__)"
+    starter = "import worker; " if name.startswith("workflows.") else ""  # A worker has imported its own pipelines.
+    program = f"{starter}from batonpass.runtime.activities.code import Code; print(Code([]).find({name!r}).__name__)"
     assert (
         subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ALIASES[name].partition(":")[2]
     )

@@ -14,6 +14,7 @@ from starlette.datastructures import MutableHeaders
 from batonpass.console.api.callers import identify
 from batonpass.console.security import MAX_BODY, TOO_LARGE
 from batonpass.machine.files import FILE
+from batonpass.protocol.json_schema import type_names
 from batonpass.protocol.plan import Shape
 from batonpass.protocol.values import MAX_DEPTH, Json, exact_number, why_unstorable
 
@@ -103,12 +104,6 @@ def _by_field(error: SchemaError) -> dict[str, str]:
     if error.validator == "additionalProperties" and not path:
         return {}  # `wrong_fields` names each unknown field itself.
     if error.validator == "anyOf" and isinstance(wanted, list) and wanted:
-        kinds = " or ".join(kind for option in wanted for kind in _types(option))
+        kinds = " or ".join(type_names(wanted, "object"))
         return {".".join(path): f"it must be a fitting {kinds}"}
     return {".".join(path): f"it must have {error.validator} {json.dumps(wanted)}"}
-
-
-def _types(schema: Json) -> list[str]:
-    """The types that one alternative of an `anyOf` names."""
-    named = schema.get("type", "object") if isinstance(schema, dict) else "object"
-    return named if isinstance(named, list) else [named]
