@@ -126,8 +126,10 @@ async def live(data):
 
         async def decide(at):
             cases = test.plugin.services.decided_cases
-            standing, known = await cases.current("support.triage", version, classifies=True)
-            Gate.model_validate(standing).place(classify(data.vectors[at], known, data.labels, data.names).signals, "")
+            statistics, known = await cases.current("support.triage", version, classifies=True)
+            Gate.model_validate(statistics).place(
+                classify(data.vectors[at], known, data.labels, data.names).signals, ""
+            )
 
         print("a decision, beyond embedding:", await timed(partial(decide, at) for at in order[:300]))
 

@@ -28,7 +28,7 @@ LINES = {
     "timed_out": ("~", "no message came in time", "yellow"),
     "parked": ("!", "parked. {cause}: {message}", "red"),
     "stuck": ("!", "{message}", "red"),
-    "child": (">", "its child {run} is {status}", "cyan"),
+    "child": (">", "its child {run} has the status {status}", "cyan"),
     "handed_off": (">", "hands the thread to {to}", "cyan"),
     "said": (">", "{author} said: {text}", "cyan"),
     "stopped": ("~", "its reply was stopped ({cause})", "yellow"),

@@ -64,7 +64,9 @@ class ThreadSnapshot:
     @property
     def made_inline(self) -> list[ThreadCall]:
         entries = (entry for saved in self._inline for entry in saved.entries)
-        return [call_of(entry) for entry in entries if entry.call and not entry.call.answered]
+        return [
+            call_of(entry) for entry in entries if entry.call and not entry.call.continues_result
+        ]
 
     @property
     def calling(self) -> list[tuple[str, str]]:

@@ -415,7 +415,7 @@ class Transcript:
     def _parts_of(self, at: int) -> list[_Part]:
         """An entry's note, or what was said in it. The agent's own calls are not included."""
         entry = self.entries[at]
-        # The visit under way needs no note, since its own exchange has the outcome.
+        # The visit under way needs no note, since its own record of the call has the outcome.
         if (entry.run, entry.visit) != self.visit:
             note = note_on(entry, self.agent, self.steps, with_result=at not in self._suspect)
             if note:
@@ -434,7 +434,7 @@ class Transcript:
         turn = calling(records, self.model, self.mask)
         results: list[Json] = []
         for record in records:
-            if record.answered or at in self._suspect:
+            if record.continues_result or at in self._suspect:
                 results.append(LEFT_OUT)
             else:
                 results.append(record.error or record.result)

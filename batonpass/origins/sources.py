@@ -69,7 +69,7 @@ def output_of(state: str) -> str:
 
 
 def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> list[Source]:
-    only_reads = call.answered or plan.only_reads(state, call.tool)
+    only_reads = call.continues_result or plan.only_reads(state, call.tool)
     result = CallResult(
         call.tool,
         Content(call.result),
@@ -79,7 +79,9 @@ def _of_call(state: str, call: ToolCallRecord, plan: Plan) -> list[Source]:
     )
     if not call.error:
         return [result]
-    name = f"a reviewer's note on `{call.tool}`" if call.judged else f"the error of `{call.tool}`"
+    name = (
+        f"a reviewer's note on `{call.tool}`" if call.overruled else f"the error of `{call.tool}`"
+    )
     error = Hearsay(name, Content(call.error))
     return [error, result] if call.may_have_acted else [error]
 

@@ -139,10 +139,10 @@ class ToolCallRecord(Record):
     result: Json = None
     error: str | None = None
     reply: Json = None  # On a turn's first call, a reference to its `StoredReply`.
-    # The engine answered the call itself, with more of a result that was cut.
-    answered: bool = False
+    # The call is to `read_result`, which gives more of a result that was cut.
+    continues_result: bool = Field(False, alias="answered")
     # A person rejected or edited the call, so the same one is not put to them again.
-    judged: bool = False
+    overruled: bool = Field(False, alias="judged")
     bound: list[str] = []  # The arguments that the run filled, which no model is shown.
     hands_to: str | None = None  # The call is a handoff to this state.
     withdraws: bool = False  # The call is to the tool `withdraw`.

@@ -424,6 +424,11 @@ class Plan(Record):
         return taken
 
     @property
+    def keeps_whole_thread(self) -> bool:
+        """Whether the plan is from release 0.3.0 or later. Only those have an audience."""
+        return self.audience is not None
+
+    @property
     def deciders(self) -> list[tuple[str, str]]:
         """Each step that names a group to review it, with that group or the path to it."""
         found = []

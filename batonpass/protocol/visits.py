@@ -139,7 +139,7 @@ class AgentPayload(Record):
 
     kind: Literal["agent"]
     turns: int = 0  # How many replies of the model's have called tools.
-    exchanges: list[ToolCallRecord] = []  # The tool calls so far.
+    calls: list[ToolCallRecord] = []  # The tool calls so far.
     # The state to hand off to, once the agent's other calls have ended.
     hands_to: str | None = None
 
@@ -308,7 +308,7 @@ FLAT_NAMES = {
         "parked_in": "parked_in",
     },
     "learning": {"lessons": "extractions", "ruling": "decision"},
-    "agent": {"turns": "turns", "exchanges": "exchanges"},
+    "agent": {"turns": "turns", "exchanges": "calls"},
     "call": {
         "arguments": "arguments",
         "approved": "approved",

@@ -230,7 +230,7 @@ class Thread:
         assert call is not None
         is_task = not call.id
         # A Task that replies is shown as its reply.
-        if call.answered or (is_task and self.sides.speaks(entry.state)):
+        if call.continues_result or (is_task and self.sides.speaks(entry.state)):
             return
         self._append(call_of(entry))
 

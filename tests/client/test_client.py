@@ -50,7 +50,9 @@ async def test_events_can_be_followed_from_any_point(content):
         assert [event async for event in test.events(run, after=5)] == live[5:]
 
 
-async def test_an_unanswered_decision_times_out_or_is_cancelled_cleanly(content, monkeypatch, caplog):
+async def test_an_unanswered_decision_times_out_or_is_cancelled_cleanly(content, monkeypatch):
+    unhandled = []
+    monkeypatch.setattr(asyncio.get_running_loop(), "call_exception_handler", unhandled.append)
     async with content(script(writer=UNSURE)) as test:
         review = await test.review(run := await test.start("content", BRIEF))
         await test.temporal.get_workflow_handle(run).terminate()
@@ -60,7 +62,7 @@ async def test_an_unanswered_decision_times_out_or_is_cancelled_cleanly(content,
         monkeypatch.setattr("batonpass.client.api.DECIDE_TIMEOUT", timedelta(seconds=0.3))
         with pytest.raises(SetupError, match="No worker answered"):
             await test.decide(review.id, "approve", by="sam")
-        assert "never retrieved" not in caplog.text
+        assert [error for error in unhandled if "never retrieved" in error["message"]] == []
 
 
 async def test_cancelling_closes_the_open_review(content):

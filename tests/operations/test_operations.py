@@ -11,10 +11,17 @@ from functools import partial
 import httpx
 import pytest
 from sqlalchemy import func, select, text
-from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleOverlapPolicy, SchedulePolicy, ScheduleSpec
+from temporalio.client import (
+    Client as Temporal,
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleOverlapPolicy,
+    SchedulePolicy,
+    ScheduleSpec,
+)
 from temporalio.worker import Worker
 
-from batonpass import END, Agent, Application, MachineError, Review, Settings, SetupError, Task
+from batonpass import END, Agent, Application, Client, MachineError, Review, Settings, SetupError, Task
 from batonpass.models.base import CallError
 from batonpass.operations import pruning
 from batonpass.stack.discovery import connect
@@ -209,3 +216,8 @@ async def test_a_worker_of_your_own_cannot_leave_encryption_out(temporal, tmp_pa
     with pytest.raises(SetupError, match="BATONPASS_ENCRYPT"):
         Worker(temporal, task_queue="own", plugins=[Application([writing()]).plugin(settings)])
     assert "hunter2" not in repr(settings)
+    address = temporal.service_client.config.target_host
+    async with Client.connect(settings) as client:
+        encrypting = await Temporal.connect(address, data_converter=client.temporal.data_converter)
+    async with Worker(encrypting, task_queue="own", plugins=[Application([writing()]).plugin(settings)]) as worker:
+        assert worker.client.data_converter.payload_codec

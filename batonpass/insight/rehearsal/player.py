@@ -271,7 +271,7 @@ class Rehearsal:
         recorded = await self.blobs.load(known.result, secrets=True)
         if context.step.kind == "tool":
             result = await context.stash(recorded)
-            answers.exchange_of(self.run, visit).judged = known.was_called_off
+            answers.record_of(self.run, visit).overruled = known.was_called_off
             answers.answer(self.run, visit, result=result, error=known.error, vouches=known.vouches)
         else:
             result = await outputs.validate(context, recorded, ALL)

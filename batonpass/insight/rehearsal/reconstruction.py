@@ -206,10 +206,10 @@ class _Reader:
         agent = self._visit(turn.visit)
         number = int(logged.visit.rpartition("/")[2])
         call = _open_call(step)
-        if agent and len(agent.agent.exchanges) >= number:
-            exchange = agent.agent.exchanges[number - 1]
-            call.round = exchange.turn
-            call.arguments = self._load(exchange.arguments)
+        if agent and len(agent.agent.calls) >= number:
+            record = agent.agent.calls[number - 1]
+            call.round = record.turn
+            call.arguments = self._load(record.arguments)
         elif step.inline and (entry := self._entry_of(logged.visit)):
             # No commit came between the call and the answer, so only the past has it.
             call.round = entry.turn
@@ -281,14 +281,14 @@ class _Reader:
         if agent is None:
             return
         turn.usage = _usage_without_learning(agent) - _usage_before(turn)
-        for exchange in agent.agent.exchanges:
-            id = f"{turn.visit}/{exchange.number}"
+        for record in agent.agent.calls:
+            id = f"{turn.visit}/{record.number}"
             call = self._calls.get(id)
-            if call is None or exchange.waits_as or id in self._checkpoint["active"]:
+            if call is None or record.waits_as or id in self._checkpoint["active"]:
                 continue
-            call.vouches = exchange.vouches
-            if exchange.error and not call.has_ended:
-                call.error = exchange.error
+            call.vouches = record.vouches
+            if record.error and not call.has_ended:
+                call.error = record.error
                 call.has_ended = True
                 call.was_refused = not (call.was_called_off or id in self._was_made)
         latest = [call for call in turn.calls if call.round == agent.agent.turns]

@@ -12,13 +12,13 @@ from batonpass.protocol.values import Json
 from batonpass.protocol.visits import Visit
 
 
-def exchange_of(run: Run, tool: Visit) -> ToolCallRecord:
+def record_of(run: Run, tool: Visit) -> ToolCallRecord:
     """The record of a tool call that its agent keeps."""
     if tool.waiting:
         return tool.waiting.request
     asker = run.parent(tool)
     assert asker is not None
-    return asker.agent.exchanges[tool.slot - 1]
+    return asker.agent.calls[tool.slot - 1]  # A tool's slot is its call's number, from 1.
 
 
 def note_doubt(run: Run, visit: Visit) -> None:
@@ -27,24 +27,24 @@ def note_doubt(run: Run, visit: Visit) -> None:
     It may have stored what it was given, which bears on the origins of later targets.
     """
     if run.plan.traces and run.step(visit).kind == "tool":
-        exchange_of(run, visit).may_have_acted = True
+        record_of(run, visit).may_have_acted = True
 
 
 def answer(
     run: Run, tool: Visit, *, result: Json = None, error: str | None = None, vouches: bool = False
 ) -> None:
     """Gives an agent the end of one tool call. The agent goes on once all its calls have ended."""
-    exchange = exchange_of(run, tool)
-    exchange.vouches = vouches
+    record = record_of(run, tool)
+    record.vouches = vouches
     if tool.waiting:
         _conclude(run, tool, result=result, error=error)
         return
     agent = run.parent(tool)
     assert agent is not None
-    exchange.result = result
-    exchange.error = error
+    record.result = result
+    record.error = error
     # A person may have edited the arguments.
-    as_made = exchange.model_copy(update={"arguments": tool.call.arguments})
+    as_made = record.model_copy(update={"arguments": tool.call.arguments})
     past.add_call(run, agent, as_made)
     del run.checkpoint.active[tool.id]
     if not run.children(agent):
@@ -71,10 +71,10 @@ def _conclude(
     del run.checkpoint.active[tool.id]
     # If the agent is still at work, its next request must not say that the call still waits.
     if asker := run.checkpoint.active.get(entry.visit):
-        exchange = asker.agent.exchanges[tool.slot - 1]
-        exchange.result = result
-        exchange.error = error
-        exchange.judged = tool.waiting.request.judged
+        record = asker.agent.calls[tool.slot - 1]
+        record.result = result
+        record.error = error
+        record.overruled = tool.waiting.request.overruled
     if run.hold is None:
         run.thread.wake = True
     else:

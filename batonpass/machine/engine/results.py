@@ -171,7 +171,7 @@ def _end_extraction(run: Run, visit: Visit, learning: Learning) -> None:
 
 def _take_output(run: Run, visit: Visit, produced: Produced) -> None:
     if produced.unusable and visit.parent:
-        answers.exchange_of(run, visit).judged = True
+        answers.record_of(run, visit).overruled = True
     if produced.violations and not visit.given and may_ask_again(run.step(visit), visit):
         visit.phase = "work"
         visit.attempt.proposal = None
@@ -242,45 +242,56 @@ def _call_tools(run: Run, visit: Visit, calls: Calls) -> None:
     attempt.retries = 0
     attempt.correction = None
     attempt.failing_since = None
-    this_turn: set[str] = set()
+    started: set[str] = set()  # The digests of this turn's calls that have a visit.
     for call in calls.calls:
-        exchange = call.model_copy(update={"number": len(agent.exchanges) + 1, "turn": agent.turns})
-        judged = _judged_before(agent.exchanges, call)
-        agent.exchanges.append(exchange)
+        record = call.model_copy(update={"number": len(agent.calls) + 1, "turn": agent.turns})
+        agent.calls.append(record)
         if call.hands_to:
             agent.hands_to = agent.hands_to or call.hands_to
-            continue
-        if call.withdraws:
-            _withdraw(run, visit, exchange)
-        elif waiting_call := waiting.same_as(run, call.digest):
-            exchange.waits_as = waiting_call.name
-            exchange.error = waiting.still_waits(waiting_call)
-        elif judged:
-            exchange.result = judged.result
-            exchange.error = judged.error and clip(judged.error, 1000)
-        elif call.error is None and call.digest in this_turn:
-            exchange.error = "Not run: it repeats another call in the same turn."
-        elif call.error is None and not call.answered:
-            this_turn.add(call.digest)
+        elif _answer_without_calling(run, visit, record, started):
+            past.add_call(run, visit, record)
+        else:
+            started.add(call.digest)
             state = f"{visit.state}.{call.tool}"
-            tool = transitions.spawn(run, visit, state, exchange.number, nonce=calls.nonce)
+            tool = transitions.spawn(run, visit, state, record.number, nonce=calls.nonce)
             tool.call.arguments = call.arguments
-            continue
-        past.add_call(run, visit, exchange)
 
 
-def _judged_before(earlier: list[ToolCallRecord], call: ToolCallRecord) -> ToolCallRecord | None:
-    """An identical earlier call whose answer stands, such as one that a person rejected."""
-    return next((old for old in earlier if old.judged and old.digest == call.digest), None)
+def _answer_without_calling(
+    run: Run, visit: Visit, record: ToolCallRecord, started: set[str]
+) -> bool:
+    """Gives an agent's latest call its answer if the tool is not to run, and says if it did."""
+    if record.withdraws:
+        _withdraw(run, visit, record)
+        return True
+    if waiting_call := waiting.same_as(run, record.digest):
+        record.waits_as = waiting_call.name
+        record.error = waiting.still_waits(waiting_call)
+        return True
+    if overruled := _overruled_before(visit.agent.calls[:-1], record):
+        record.result = overruled.result
+        record.error = overruled.error and clip(overruled.error, 1000)
+        return True
+    if record.error is not None:  # The agent's activity found the call wrong.
+        return True
+    if record.digest in started:
+        record.error = "Not run: it repeats another call in the same turn."
+        return True
+    return record.continues_result
 
 
-def _withdraw(run: Run, visit: Visit, exchange: ToolCallRecord) -> None:
+def _overruled_before(earlier: list[ToolCallRecord], call: ToolCallRecord) -> ToolCallRecord | None:
+    """An identical earlier call that a person rejected or edited, whose answer stands."""
+    return next((old for old in earlier if old.overruled and old.digest == call.digest), None)
+
+
+def _withdraw(run: Run, visit: Visit, record: ToolCallRecord) -> None:
     try:
-        name = waiting.withdraw(run, exchange.arguments.get("call"), visit.state)
+        name = waiting.withdraw(run, record.arguments.get("call"), visit.state)
     except RefusedError as refusal:
-        exchange.error = f"Not withdrawn: {refusal}."
+        record.error = f"Not withdrawn: {refusal}."
     else:
-        exchange.result = f"{name} is withdrawn, and will not run."
+        record.result = f"{name} is withdrawn, and will not run."
 
 
 def _retry_or_give_up(run: Run, visit: Visit, failure: Failed) -> None:

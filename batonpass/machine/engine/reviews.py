@@ -251,7 +251,7 @@ def carry_out(run: Run, visit: Visit, held: HeldDecision) -> None:
     edit = held.edit
     proposal = held.proposal
     if run.step(visit).kind == "tool" and held.decision != "approve":
-        answers.exchange_of(run, visit).judged = True
+        answers.record_of(run, visit).overruled = True
     if edit and proposal:
         edit.model = proposal.model
         edit.briefing = proposal.briefing

@@ -242,7 +242,7 @@ def commit(run: Run, visit: Visit, produced: Produced) -> None:
     _note_sources(run, produced)
     run.record(_committed_event(visit, produced, stand_in=stand_in), visit)
     if run.step(visit).kind == "tool":
-        answers.exchange_of(run, visit).notice = produced.notice
+        answers.record_of(run, visit).notice = produced.notice
         answers.answer(run, visit, result=produced.output, vouches=produced.vouches)
     else:
         output = Output(visit=visit.id, value=produced.output, stand_in=stand_in)

@@ -26,15 +26,15 @@ def may_wait(run: Run, tool: Visit) -> bool:
 def set_aside(run: Run, tool: Visit) -> None:
     """Detaches a call from its agent, which is told that the call waits, and goes on."""
     agent = run.parent(tool)
-    exchange = answers.exchange_of(run, tool)
+    record = answers.record_of(run, tool)
     assert agent is not None
     run.thread.calls_set_aside += 1
-    exchange.waits_as = f"{exchange.tool}-{run.thread.calls_set_aside}"
+    record.waits_as = f"{record.tool}-{run.thread.calls_set_aside}"
     tool.call.waiting = WaitingCall(
-        name=exchange.waits_as, request=exchange.model_copy(), after=run.thread.last_taken
+        name=record.waits_as, request=record.model_copy(), after=run.thread.last_taken
     )
-    exchange.error = still_waits(tool.call.waiting)
-    past.add_call(run, agent, exchange)
+    record.error = still_waits(tool.call.waiting)
+    past.add_call(run, agent, record)
     tool.parent = None
     tool.aside = True
     if not run.children(agent):

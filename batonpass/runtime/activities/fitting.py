@@ -221,7 +221,7 @@ def _require_same_messages(old: Plan, new: Plan, checkpoint: Checkpoint) -> None
                 )
     old_roots = {source.root for source in (*was.user, *was.assistant)}
     for source in (*sides.user, *sides.assistant):
-        is_on_record = source.root in old.remembered or old.audience is None
+        is_on_record = source.root in old.remembered or not old.keeps_whole_thread
         if source.root not in old_roots and is_on_record and source.root in checkpoint.outputs:
             raise UnfitError(
                 f"today's thread would show what {source.root!r} wrote when it was no part of it"
@@ -248,7 +248,7 @@ def _require_past(old: Plan, new: Plan, checkpoint: Checkpoint) -> None:
     active = {visit.state for visit in checkpoint.active.values()}
     passed = (set(checkpoint.visits) - active) | set(checkpoint.outputs)
     kept = set(old.remembered)
-    if old.audience is not None:  # From format 3 on, a thread is kept whole.
+    if old.keeps_whole_thread:
         sides = sides_of(old)
         kept |= {source.root for source in (*sides.user, *sides.assistant)}
     if lost := sorted((new.remembered - kept) & (passed | {INPUT})):

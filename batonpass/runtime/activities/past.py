@@ -75,7 +75,7 @@ class Past:
         found = []
         for entry in self.entries:
             call = entry.call
-            if call is None or call.answered:
+            if call is None or call.continues_result:
                 continue
             if call.waits_as is None or call.waits_as not in concluded:
                 found.append((entry.state, call))

@@ -161,8 +161,8 @@ class Plugin(SimplePlugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         if self.settings.encrypt and config["client"].data_converter.payload_codec is None:
             raise SetupError(
-                "BATONPASS_ENCRYPT is on, "
-                "so this worker needs the `temporal` of `Client.connect()`."
+                "BATONPASS_ENCRYPT is on, so this worker's Temporal client needs "
+                "`data_converter=client.temporal.data_converter`, from batonpass's `Client`."
             )
         # Input nested too deeply to decode must fail its run, not retry for ever.
         config["workflow_failure_exception_types"] = [

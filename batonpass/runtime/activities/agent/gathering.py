@@ -204,7 +204,7 @@ class Gathering:
         """Adds this visit's tool calls so far and their results, and returns their turns."""
         agent = self.context.job.visit.agent
         turns = []
-        for number, together in groupby(agent.exchanges, key=lambda record: record.turn):
+        for number, together in groupby(agent.calls, key=lambda record: record.turn):
             records = list(together)
             loaded = [await self._loaded(record) for record in records]
             turn = history.calling(loaded, self.model, self.mask)
@@ -224,10 +224,12 @@ class Gathering:
         """Adds a call's result, and returns the index of its piece."""
         context = self.context
         part = ReadResult(call=record.number, start=0)
-        reads_on = record.answered  # A call to `read_result`, for more of an earlier result.
+        reads_on = (
+            record.continues_result
+        )  # A call to `read_result`, for more of an earlier result.
         if reads_on:
             part = ReadResult(**record.arguments)
-            record = context.job.visit.agent.exchanges[part.call - 1]
+            record = context.job.visit.agent.calls[part.call - 1]
         value = record.error or await context.blobs.load(record.result)
         if is_from_a_server(context, record.tool) and files_in(value):
             value, attached = await open_result(

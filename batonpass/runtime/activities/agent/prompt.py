@@ -176,7 +176,7 @@ def _with_usable_tools(
     )
     if was_cut and all(tool.name != READ_RESULT.name for tool in request.tools):
         request = replace(request, tools=(*request.tools, READ_RESULT))
-    if len(gathering.context.job.visit.agent.exchanges) >= gathering.prompting.max_calls:
+    if len(gathering.context.job.visit.agent.calls) >= gathering.prompting.max_calls:
         request = replace(request, tools=(), spent_tools=request.tools)
     return request
 

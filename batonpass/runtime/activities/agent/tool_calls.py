@@ -30,7 +30,7 @@ async def read_calls(context: StepContext, model: str, prompt: Prompt, reply: Re
     prompting = context.step.prompting
     assert prompting is not None
     answers.require_whole(reply)
-    earlier = job.visit.agent.exchanges
+    earlier = job.visit.agent.calls
     left = prompting.max_calls - len(earlier) if job.tools or prompting.own_tools else 0
     if len(reply.calls) > left:
         raise InputError(f"it makes {len(reply.calls)} tool call(s), and {left} are left")
@@ -137,7 +137,7 @@ def _withdrawing(asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
 
 def _reading_on(context: StepContext, asked: ToolCall, call: ToolCallRecord) -> ToolCallRecord:
     part = parse(ReadResult, _given(asked))
-    earlier = context.job.visit.agent.exchanges
-    if not any(made.number == part.call and not made.answered for made in earlier):
+    earlier = context.job.visit.agent.calls
+    if not any(made.number == part.call and not made.continues_result for made in earlier):
         raise InputError(f"there is no result of a call {part.call}")
-    return call.model_copy(update={"arguments": part.model_dump(), "answered": True})
+    return call.model_copy(update={"arguments": part.model_dump(), "continues_result": True})

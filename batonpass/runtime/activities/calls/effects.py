@@ -37,7 +37,10 @@ LINGER_SECONDS = 600  # How long a call that is known to be running still is not
 _MAX_LOOK_SECONDS = 300
 _DOUBTS = {
     "unknown": "An earlier attempt may have gone through, and nothing can tell whether it did.",
-    "differs": "This was started before under the same key, with other arguments.",
+    "differs": (
+        "This was started before under the same key, with other arguments. "
+        "That call has probably happened, so approving this one would do it a second time."
+    ),
     "replaces": (
         "This was started with other arguments, before the run was reset or this step was redone."
     ),
