@@ -16,6 +16,14 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # The command that runs the server handles signals itself.
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # An event stream never ends by itself, so uvicorn would wait for it and then log an error.
+        for connection in self.server_state.connections:
+            request = getattr(connection, "cycle", None)
+            if request and request.response_started:
+                connection.transport.close()
+        await super().shutdown(sockets)
+
 
 def listen(host: str, port: int, advice: str) -> socket.socket:
     try:

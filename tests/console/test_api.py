@@ -1,6 +1,8 @@
 """The HTTP API, as a backend calls it."""
 
 import asyncio
+import logging.handlers
+from contextlib import AsyncExitStack
 
 import httpx
 import pytest
@@ -96,6 +98,18 @@ async def test_a_stream_resumes_and_ends_with_its_token(serve):
             assert await anext(e["data"]["details"]["text"] async for e in events if e["event"] == "delta") == "Two."
             await test.database.write(accounts.revoke, "app")
             assert "revoked" in [event async for event in events][-1]["data"]["error"]
+
+
+async def test_stopping_the_console_ends_an_open_stream_with_no_error(serve):
+    logged = logging.handlers.BufferingHandler(100)
+    async with serve(chat(), ScriptedModel(agent="One.")) as test, AsyncExitStack() as outside:
+        async with console_for(test) as console:
+            logging.getLogger("uvicorn.error").addHandler(logged)
+            outside.callback(logging.getLogger("uvicorn.error").removeHandler, logged)
+            service, run = await console.caller("app"), await test.start("example", ADA)
+            events = sent_events(await outside.enter_async_context(service.stream("GET", f"/runs/{run}/events")))
+            assert (await anext(events))["event"] == "started"
+        assert [record.getMessage() for record in logged.buffer] == []
 
 
 async def test_other_origins_need_the_setting_and_a_token_has_a_rate(serve):

@@ -65,6 +65,8 @@ async def test_a_customer_gets_help_through_a_reload_an_approval_a_takeover_and_
         [review] = await shop.client.reviews()
         await staff.goto(f"{shop.console.url}/threads/{review.run_key}")
         await expect(staff.locator("aside")).to_contain_text(re.compile("Refund order.*finance.*249", re.S))
+        page = (await finance.get(f"/reviews/{review.id}")).text
+        assert page.index("To be run") < page.index("The conversation so far")
         seen = review.unread[-1].id
         assert (await finance.submit(f"/reviews/{review.id}", decision="approve", seen=seen)).status_code == 200
         await expect(bubbles.last).to_contain_text("on its way")

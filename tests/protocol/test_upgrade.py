@@ -2,6 +2,7 @@
 
 import asyncio
 import tarfile
+from importlib.metadata import version
 
 import pytest
 
@@ -39,8 +40,9 @@ async def test_runs_that_a_release_left_open_finish(frozen, project, model_serve
     assert all(check["ok"] for check in project.json("check", "--live"))
     replayed = project.json("replay", "content")
     assert (replayed["runs"], replayed["turns"], replayed["outputs"], replayed["failed"]) == (2, 5, [], [])
-    assert project.json("upgrade", "support") == [{"run": "ticket", "status": "upgraded", "reason": ""}]
-    assert project.json("upgrade", "content", "--run", "review")[0]["status"] == "upgraded"
+    moved = "current" if frozen.name == f"{version('batonpass')}.tar.xz" else "upgraded"
+    assert project.json("upgrade", "support") == [{"run": "ticket", "status": moved, "reason": ""}]
+    assert project.json("upgrade", "content", "--run", "review")[0]["status"] == moved
     model_server.asked.clear()
     project.cli("dead-letters", "retry", "parked")
     send(project, "waiting", "A room for me too.")

@@ -176,7 +176,7 @@ async def live_chat(temporal):
     states["reply"] = Wait(Message, live=True, timeout=timedelta(days=2), on_timeout=END, then=BACK)
     async with deployment.worker(pipeline(states, input=Message), model) as test:
         assert (await test.upgrade(run)).status == "upgraded"
-        await test.advance(run, timedelta(days=2))
+        await test.cancel(run)
         await test.result(run)
 
 
