@@ -92,7 +92,7 @@ def record(connection: Connection, changes: Sequence[Change]) -> None:
     for gate in sorted({row.gate for _, _, row in gated}):
         lock(connection, "gate", gate)
     for event, at, unlocked_row in gated:
-        row = cases.get(connection, unlocked_row.id)  # It may have changed before the lock.
+        row = cases.get(connection, unlocked_row.id)  # Read again, now under the lock.
         if row:
             _apply(connection, row, event, at)
 

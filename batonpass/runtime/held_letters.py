@@ -17,7 +17,7 @@ async def release(temporal: Client, database: Database) -> None:
     """
     for entry, key, sure in await database.read(holds.changed_letters):
         run = await database.read(records.find_run, key)
-        if run and run.status == "running":  # It may be about to park.
+        if run and run.status == "running":  # The run may be about to park.
             continue
         if run and run.status == "parked" and run.cause == suppression.CAUSE:
             with suppress(RefusedError, NotFoundError):

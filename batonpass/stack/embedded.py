@@ -176,7 +176,7 @@ async def _wipe_when_asked(home: Path, chroma: Service) -> None:
     while True:
         await asyncio.sleep(0.2)
         if (home / WIPE).exists():
-            await chroma.stop()  # It is started again, as after a crash, on an empty folder.
+            await chroma.stop()  # Chroma restarts, as after a crash, on an empty folder.
 
 
 async def wipe_index(home: Path) -> bool:

@@ -43,7 +43,7 @@ async def served(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]:
         app,
         log_config=None,
         log_level="warning",
-        access_log=False,  # It would record the paths of one-time links.
+        access_log=False,  # An access log would record the paths of one-time links.
         server_header=False,
         timeout_graceful_shutdown=3,
         lifespan="off",

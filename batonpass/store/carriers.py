@@ -97,7 +97,7 @@ def _change(connection: Connection, id: str, **columns: Any) -> None:
 def begin(connection: Connection, id: str, execution: str, *, is_cancelled: bool) -> bool:
     """Whether the carrier may make its call. `is_cancelled` is what Temporal says of the run."""
     row = _locked(connection, id)
-    if row is None:  # Its user has been erased.
+    if row is None:  # The run's user has been erased.
         purge_later(connection, [execution])
         return False
     _change(connection, id, execution=execution)

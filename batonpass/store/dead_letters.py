@@ -105,7 +105,7 @@ class Diagnosis:
     reason: str
     unseen: Unseen | None = None
     cancelled: bool = False  # Temporal had a cancel for it, which it never acted on.
-    # Its workflow came to its end, which it does only after the store has recorded that.
+    # The workflow came to its end, which it does only after the store has recorded that.
     finished: bool = False
 
     @property

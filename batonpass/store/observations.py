@@ -126,7 +126,7 @@ def stored_schema(connection: Connection) -> Schema:
 
 
 def with_sensitive(connection: Connection, users: list[str]) -> list[str]:
-    """Those of some users who, or whose teams, have ever had a value for a sensitive key."""
+    """Which of these users, or their teams, have ever had a value for a sensitive key."""
     sensitive = stored_schema(connection).sensitive
     owner = profiles.c.user_id.label("owner")
     above = select(profiles.c.user_id, owner, profiles.c.parent).where(

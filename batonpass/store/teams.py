@@ -74,7 +74,7 @@ def includes(stored: Any, team: str) -> ColumnElement[bool]:
 
 
 def those_in(team: str, users: Select[Any]) -> Select[Any]:
-    """Those of a few users who are in a team. It climbs from them, since a team may be large."""
+    """Which of a few users are in a team. The query climbs from them, as a team may be large."""
     named = users.subquery().c[0]
     climbed = select(named.label("user_id"), named.label("above")).cte(recursive=True)
     climbed = climbed.union(

@@ -45,7 +45,7 @@ class ThreadMessage(BaseModel):
     files: list[File] = []
     at: datetime
     stopped: bool = False
-    """It is as much of a reply as had been sent when that was stopped."""
+    """Whether this is a reply that was stopped, with as much as had been sent by then."""
     feedback: Feedback | None = None
 
     def masked(self, mask: Callable[[str], str]) -> Self:

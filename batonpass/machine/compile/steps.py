@@ -223,7 +223,7 @@ class StepCompiler(CallCompiler):
         name = f"{self.name}.{short_name(tool)}"
         step = CallCompiler(name, self.types, self.catalogue).call(tool)
         if tool.local and not (tool.approve or tool.service or agent.local):
-            # It runs inside its agent's activity, so it needs no Temporal local activity.
+            # The tool runs inside its agent's activity, so needs no Temporal local activity.
             step.inline = True
             step.local = False
         return step

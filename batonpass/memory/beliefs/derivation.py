@@ -103,7 +103,7 @@ class Belief:
     at: datetime
     """When it was last observed."""
     rule: bool = False
-    """It was stated with `set`."""
+    """Whether the belief was stated with `set`."""
     contested: bool = False
     rival: Json = None
     arithmetic: str = ""
@@ -114,14 +114,14 @@ class Belief:
     inherited: str | None = None
     """The team or brand that it comes from."""
     imported: bool = False
-    """It rests only on transcripts.
+    """Whether the belief rests only on transcripts.
 
     So it is a wish to any pipeline that does not trust the user on its key.
     """
     fact: bool = False
-    """It is what the user has said of themselves, and no preference."""
+    """Whether this is what the user has said of themselves, and no preference."""
     remark: bool = False
-    """It is only a sentence that a classifier picked, and that nobody has confirmed."""
+    """Whether this is only a sentence that a classifier picked, and nobody has confirmed."""
     voice: Voice | None = None
     """Whose word it last was."""
 

@@ -56,7 +56,7 @@ def chats_in(value: Json, warn: Warn) -> list[Utterance]:
     try:
         found = read_export(value, warn)
     except (AttributeError, KeyError, TypeError, RecursionError):
-        # It only looked like an export that we know.
+        # The file only looked like an export that we know.
         raise unknown_shape("its JSON") from None
     for turn in found:
         if not all(isinstance(text, str) for text in (turn.speaker, turn.text, *turn.aliases)):

@@ -193,7 +193,7 @@ class Survey:
             return LOST, "Temporal no longer has it."
         cause, reason = _ENDINGS[found.status]
         handle = self.temporal.get_workflow_handle(found.id, run_id=found.run_id)
-        with suppress(RPCError):  # Its history may have just been deleted.
+        with suppress(RPCError):  # The run's history may have just been deleted.
             async for last in handle.fetch_history_events(
                 event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
             ):

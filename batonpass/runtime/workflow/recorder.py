@@ -142,7 +142,7 @@ class Recorder:
             return None
         run.checkpoint.unchecked = unchecked
         if self.was_reset:
-            run.checkpoint.spans = None  # They ended in the timeline that was left.
+            run.checkpoint.spans = None  # The spans ended in the timeline that was left.
             # `after_reset` cannot decide this: a replay of the first commit sees it differently.
             may_enclose = False
         commit = commits.take(run, self._moment())

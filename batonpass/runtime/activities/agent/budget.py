@@ -13,7 +13,7 @@ from batonpass.protocol.outcomes import Briefing
 from batonpass.protocol.plan import Prompting
 from batonpass.runtime.activities.code import CodeError
 
-SMALL_MODEL_TOKENS = 6000  # Its context is 8,192, and the answer needs room too.
+SMALL_MODEL_TOKENS = 6000  # Of a context of 8,192, since the answer needs room too.
 
 
 class FittedPrompt(NamedTuple):

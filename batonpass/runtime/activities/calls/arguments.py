@@ -18,7 +18,7 @@ from batonpass.runtime.activities.isolation import offload
 class Arguments:
     typed: dict[str, Any]
     written: dict[str, Json]
-    # They are the same as those that the visit holds, which are what any reviewer was shown.
+    # The arguments are those that the visit holds, which are what any reviewer was shown.
     are_unchanged: bool
 
 

@@ -205,5 +205,5 @@ class InnerEffects:
 def _return_type(function: Callable[..., Any]) -> Any:
     try:
         return typecheck.signature(function).return_annotation
-    except (MachineError, TypeError, ValueError):  # It has no annotations that can be read.
+    except (MachineError, TypeError, ValueError):  # No annotations can be read.
         return Any
