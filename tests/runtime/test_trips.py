@@ -5,14 +5,15 @@ from datetime import timedelta
 
 from hypothesis import given, strategies as st
 
-from batonpass import END, Agent, Application, History, Message, Task, Wait
+from batonpass import END, Agent, Application, History, Message, Review, Task, Wait
 from batonpass.machine.engine import plain_messages
 from batonpass.protocol import jobs
 from batonpass.protocol.threads import FROM_USER
 from batonpass.runtime.activities.message import check_message
 from batonpass.testing import ScriptedModel
 from benchmarks.actions import actions_in
-from tests.support.pipelines import ADA, OK, Answer, history, kinds, pipeline
+from tests.support.operating import reset
+from tests.support.pipelines import ADA, OK, Answer, history, kinds, pipeline, replayer
 from tests.support.stand_in import until
 
 TALK = History(user=["input.text", "reply.text"], assistant=["agent"])
@@ -102,3 +103,17 @@ async def test_the_workflow_accepts_only_what_the_activity_would(serve):
                     assert (await check_message(test.plugin.services, sent)).data() == unread.data()
                     accepted += 1
     assert accepted
+
+
+async def test_a_run_that_is_reset_to_its_start_replays_although_it_refused_a_resent_decision(serve, tmp_path):
+    writing = pipeline({"writer": Agent("Write.", output=Answer, review=Review(), then=END)})
+    async with serve(writing, ScriptedModel(writer=OK)) as test:
+        run = await test.start("example", ADA)
+        await test.decide((await test.review(run)).id, "approve", by="sam")
+        await test.result(run)
+        again = await reset(test, run, 0, send_again=True)
+        async for event in again.fetch_history_events(wait_new_event=True):
+            if event.HasField("activity_task_completed_event_attributes"):
+                break
+        recorded = await again.fetch_history()
+    assert (await replayer(["example"], tmp_path).replay_workflow(recorded)).replay_failure is None

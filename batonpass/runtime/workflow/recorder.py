@@ -98,12 +98,14 @@ class Recorder:
 
     @property
     def was_reset(self) -> bool:
-        """Whether the run was reset since the last commit. A reset shows only as a new seed."""
-        return (
-            self._run.format.commits_after_reset
-            and self._seed != self._run.seed()
-            and not self._closed
-        )
+        """Whether the run was reset since the last commit. A reset shows only as a new seed.
+
+        The seed from before the first commit says nothing. It depends on whether an update came
+        with the first workflow task, and a replay lacks an update that was refused.
+        """
+        if not self._run.format.commits_after_reset or not self._started or self._closed:
+            return False
+        return self._seed != self._run.seed()
 
     @property
     def plan(self) -> str:
