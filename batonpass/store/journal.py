@@ -428,7 +428,7 @@ def decided_between(connection: Connection, start: float, end: float) -> Sequenc
     A row has the execution, whether the review is open again, and how far SQL has the run.
     """
     query = (
-        select(reviews.c.decided_in, reviews.c.open, runs.c.position, runs.c.executions)
+        select(*reviews.c["decided_in", "open"], *runs.c["position", "updated_at", "executions"])
         .join(runs, runs.c.key == reviews.c.run)
         .where(reviews.c.decided_at.between(start, end), ~reviews.c.timed_out)
     )

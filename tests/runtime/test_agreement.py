@@ -8,6 +8,7 @@ from sqlalchemy import update
 from temporalio.client import Client as Temporal
 
 from batonpass import END, Agent, Client, Message, RefusedError, Review, Wait
+from batonpass.protocol import jobs
 from batonpass.runtime.worker import sweep
 from batonpass.runtime.worker.survey import is_foreign
 from batonpass.stack import encryption
@@ -67,18 +68,23 @@ async def test_a_connection_that_temporal_has_recycled_fails_no_call(serve):
             assert not await is_foreign(temporal, test.database, test.settings.task_queue)
 
 
-@pytest.mark.parametrize("then", ["a sweep", "a later rejection"])
+@pytest.mark.parametrize("then", ["a sweep", "a later rejection", "workflow tasks that do nothing"])
 async def test_a_decision_that_sql_has_and_temporal_lost_stands(serve, then):
     async with serve(reviewed(), ScriptedModel(agent=OK), settings={"sweep_seconds": 600}) as test:
         review = await test.review(run := await test.start("example", ADA))
 
+        handle = test.temporal.get_workflow_handle(run)
+        while (described := await handle.describe()).raw_description.HasField("pending_workflow_task"):
+            await asyncio.sleep(0.02)
+        has_caught_up = then == "workflow tasks that do nothing"
+        position = jobs.position(described.history_length + (0 if has_caught_up else 10), 0)
+
         def as_if_committed(connection):
             decided = {"decision": "approve", "decided_by": "sam", "decided_at": time.time() - 5, "timed_out": False}
             connection.execute(update(reviews).values(**decided, decided_in=review.run_key, open=False))
-            connection.execute(update(runs).values(status="done", position=runs.c.position + (10 << 20)))
+            connection.execute(update(runs).values(status="done", position=position, updated_at=time.time() - 5))
 
         await test.database.write(as_if_committed)
-        handle = test.temporal.get_workflow_handle(run)
         if then == "a later rejection":
             await signal(test, run, "review", {"id": review.id, "decision": "reject", "by": "kim", "note": "No."})
         async with asyncio.timeout(30):
@@ -106,3 +112,21 @@ async def test_every_dropped_message_leaves_an_event(serve):
         await test.settle(run)
         refused = [event.details["id"] async for event in test.events(run, follow=False) if event.kind == "refused"]
     assert refused == list(map(str, range(60)))
+
+
+async def test_a_sweep_leaves_alone_a_run_whose_decision_temporal_has(serve):
+    states = {"agent": Agent("Go.", output=Answer, review=Review(), then="wait"), "wait": Wait(Message, then=END)}
+    async with serve(pipeline(states), ScriptedModel(agent=OK), settings={"sweep_seconds": 600}) as test:
+        review = await test.review(run := await test.start("example", ADA))
+        await test.decide(review.id, "approve", by="sam")
+        await test.settle(run)
+
+        def age(connection):
+            connection.execute(update(reviews).values(decided_at=time.time() - 5))
+            connection.execute(update(runs).values(updated_at=time.time() - 5))
+
+        await test.database.write(age)
+        queue = test.settings.task_queue
+        while not (await test.temporal.count_workflows(f"TaskQueue = '{queue}' AND BatonStatus = 'waiting'")).count:
+            await asyncio.sleep(0.05)
+        assert (await sweep.sweep(test.temporal, test.database, queue, ["example"])).out_of_step == []

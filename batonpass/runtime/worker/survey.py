@@ -12,8 +12,13 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from temporalio.api.common.v1 import WorkflowExecution as ExecutionId
+from temporalio.api.enums.v1 import EventType
 from temporalio.api.failure.v1 import Failure
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
+)
 from temporalio.client import (
     Client,
     WorkflowExecution,
@@ -37,6 +42,11 @@ TEMPORAL_FACT = "temporal:"  # For each task queue, the namespace that has its r
 _SAMPLE = 100  # Runs described in one survey, beyond those that the server itself has flagged.
 _QUIET_SECONDS = 10  # A running run that has not committed for this long may be stuck.
 _DECISION_LAG_SECONDS = 2  # The time that Temporal is given to store a decision that SQL has.
+_LATEST_EVENTS = 50  # The end of a history, in which its latest commit is looked for.
+_COMMIT_EVENTS = (
+    EventType.EVENT_TYPE_MARKER_RECORDED,
+    EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED,
+)
 _PROBLEMS = "TemporalReportedProblems"  # The search attribute by which the server flags a run.
 _FINISHED = (WorkflowExecutionStatus.COMPLETED, WorkflowExecutionStatus.CANCELED)
 _FINISHED_UNSEEN = (
@@ -134,6 +144,28 @@ class Survey:
                 continue
             if row.open or found.history_length < history_length(row.position):
                 self.out_of_step.append(found)
+            elif row.updated_at < until:
+                with _unless_deleted():
+                    if not await self._has_commit(found, row.position):
+                        self.out_of_step.append(found)
+
+    async def _has_commit(self, found: WorkflowExecution, position: int) -> bool:
+        """Whether an execution's history has the commit that SQL has at this position.
+
+        The history's length cannot tell, since workflow tasks that did nothing lengthen it too. A
+        commit leaves a local activity's marker, or is enclosed in a scheduled activity.
+        """
+        request = GetWorkflowExecutionHistoryReverseRequest(
+            namespace=self.temporal.namespace,
+            execution=ExecutionId(workflow_id=found.id, run_id=found.run_id),
+            maximum_page_size=_LATEST_EVENTS,
+        )
+        service = self.temporal.workflow_service
+        latest = await service.get_workflow_execution_history_reverse(request, retry=True)
+        return any(
+            event.event_id > history_length(position) and event.event_type in _COMMIT_EVENTS
+            for event in latest.history.events
+        )
 
     async def _check_open_run(self, row: Any, foreign: bool) -> None:
         execution = row.executions[-1]
